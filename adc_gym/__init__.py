@@ -1,0 +1,27 @@
+"""Adaptive data collection for the worst source. Importing this registers `AdaptiveCollect-v0`."""
+
+from importlib import import_module
+from typing import Any
+
+import gymnasium
+
+gymnasium.register(id="AdaptiveCollect-v0", entry_point="adc_gym.env:AdaptiveCollectEnv")
+
+# Loaded on first use, so that importing the package does not import torch.
+_EXPORTS = {
+    "Agent": "agents",
+    "Context": "agents",
+    "GeneratedTask": "tasks.generated",
+    "InputError": "errors",
+    "UpdateRule": "learning.rules",
+    "compare": "experiments.compare",
+    "load_model": "trained",
+    "run": "experiments.compare",
+}
+__all__ = list(_EXPORTS)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _EXPORTS:
+        raise AttributeError(f"module 'adc_gym' has no attribute {name!r}")
+    return getattr(import_module(f"adc_gym.{_EXPORTS[name]}"), name)

@@ -1,0 +1,1 @@
+"""The `adc` command. Nothing here imports torch before a command runs."""

@@ -1,0 +1,51 @@
+"""`adc run` and `adc compare`."""
+
+import argparse
+import sys
+from typing import Any
+
+from adc_gym.cli import options
+
+
+def add_commands(commands: Any) -> None:
+    agents = options.names_help("agent")
+    run = commands.add_parser("run", help="play one episode")
+    run.add_argument("--agent", default="ucb", help=f"{agents} (default: %(default)s)")
+    run.add_argument("--seed", type=int, default=0)
+    run.set_defaults(command=lambda given: _compare(given, [given.agent], [given.seed], None))
+
+    compare = commands.add_parser("compare", help="play several agents at several seeds")
+    compare.add_argument(
+        "--agents",
+        type=options.comma_list(str),
+        default="random,equal,ucb",
+        help=f"{agents} (default: %(default)s)",
+    )
+    compare.add_argument(
+        "--seeds", type=options.comma_list(int), default="0,1,2", help="(default: %(default)s)"
+    )
+    compare.add_argument(
+        "--budgets", type=options.comma_list(float), help="a complete run at each of several budgets"
+    )
+    compare.set_defaults(command=lambda given: _compare(given, given.agents, given.seeds, given.budgets))
+
+    for parser in (run, compare):
+        options.add_task_options(parser)
+        options.add_settings(parser)
+        options.add_sweep_options(parser)
+
+
+def _compare(
+    given: argparse.Namespace, agents: list[str], seeds: list[int], budgets: list[float] | None
+) -> int:
+    from adc_gym.experiments.compare import compare
+
+    settings = options.settings_from(given) | options.sweep_options_from(given)
+    return report(compare(options.task_from(given), agents, seeds=seeds, budgets=budgets, **settings))
+
+
+def report(comparison: Any) -> int:
+    print(f"\n{comparison}\n\nResults, models and plots are in {comparison.out}")
+    for failure in comparison.failures:
+        print(f"adc: {failure.run} failed: {failure.message}", file=sys.stderr)
+    return 1 if comparison.failures else 0

@@ -1,0 +1,41 @@
+"""Parsing, and turning a user's mistake into one line."""
+
+import argparse
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from importlib.metadata import version
+from typing import NoReturn
+
+from adc_gym.cli import compare
+from adc_gym.errors import InputError, RunFailed, RunFailedWarning
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message} (see {self.prog} --help)")
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="adc", description="Find out which source the next labels should come from.")
+    parser.add_argument("--version", action="version", version=version("adc-gym"))
+    commands = parser.add_subparsers(required=True, metavar="command")
+    compare.add_commands(commands)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())  # So that module:attribute finds the user's files.
+    try:
+        arguments = make_parser().parse_args(argv)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", RunFailedWarning)  # The report lists them.
+            return arguments.command(arguments)
+    except (InputError, RunFailed, OSError) as error:
+        print(f"adc: {' '.join(str(error).split())}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("adc: interrupted; what had finished is saved", file=sys.stderr)
+        return 130

@@ -1,0 +1,81 @@
+"""Options that several commands share."""
+
+import argparse
+import time
+from collections.abc import Callable
+from itertools import count
+from pathlib import Path
+from typing import Any, TypeVar
+
+from adc_gym.names import builtin_names
+
+T = TypeVar("T")
+
+
+def comma_list(parse: Callable[[str], T]) -> Callable[[str], list[T]]:
+    def parse_all(text: str) -> list[T]:
+        return [parse(part.strip()) for part in text.split(",") if part.strip()]
+
+    parse_all.__name__ = f"comma-separated {parse.__name__}"  # argparse quotes it in errors.
+    return parse_all
+
+
+def names_help(kind: str) -> str:
+    return f"{', '.join(builtin_names(kind))}, or module:attribute"
+
+
+def add_task_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("task")
+    group.add_argument("--task", help=f"{names_help('task')} (default: generated)")
+    group.add_argument(
+        "--data-dir", help="where named data sets are kept (default: $ADC_DATA_DIR or ~/.cache/adc-gym)"
+    )
+
+
+def task_from(arguments: argparse.Namespace) -> Any:
+    from adc_gym.settings import load_task
+
+    return load_task(arguments.task or "generated", arguments.data_dir)
+
+
+_SETTINGS: dict[str, tuple[type, str]] = {
+    "budget": (float, "all labels, the warm-up included; in money if sources have prices"),
+    "protocol": (str, "paper: the paper's schedule, model and update rule"),
+    "update": (str, "the update rule that all runs share; see docs/agents.md"),
+    "updates": (int, "gradient steps in all"),
+    "purchase_size": (int, "labels per purchase"),
+    "buy_every": (int, "steps from one purchase to the next"),
+    "updates_per_step": (int, "gradient steps per step"),
+    "steps": (int, "steps in an episode"),
+    "estimator": (str, "what fills the observed loss (default: what the agent asks for)"),
+    "refresh_every": (int, "steps between re-scorings of collected items"),
+    "subset_size": (int, "most items re-scored per source"),
+    "device": (str, "cpu, cuda, cuda:1, ... (default: cuda if present)"),
+    "precision": (str, "auto (bfloat16 where it is faster) or float32"),
+}
+
+
+def add_settings(parser: argparse.ArgumentParser, names: tuple[str, ...] = tuple(_SETTINGS)) -> None:
+    group = parser.add_argument_group("settings (defaults follow from the task)")
+    for name in names:
+        kind, text = _SETTINGS[name]
+        group.add_argument(f"--{name.replace('_', '-')}", type=kind, help=text)
+
+
+def settings_from(arguments: argparse.Namespace) -> dict[str, Any]:
+    return {name: value for name, value in vars(arguments).items() if name in _SETTINGS}
+
+
+def add_sweep_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("output")
+    group.add_argument(
+        "--out", help="results folder; finished runs in it are kept (default: new, in adc-results/)"
+    )
+    group.add_argument("--workers", type=int, help="processes to use (default: one per core)")
+
+
+def sweep_options_from(arguments: argparse.Namespace) -> dict[str, Any]:
+    stamp = time.strftime("%Y%m%d-%H%M%S")
+    fresh = (Path("adc-results", stamp + (f"-{n}" if n else "")) for n in count())
+    out = arguments.out or next(path for path in fresh if not path.exists())
+    return {"out": out, "workers": arguments.workers, "progress": True}

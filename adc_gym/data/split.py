@@ -1,0 +1,79 @@
+"""A set of items with their sources and labels."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+class Rows(Protocol):
+    """Anything that gives a stacked array or tensor for an array of ids: an array, or a lazy reader."""
+
+    def __getitem__(self, ids: Any, /) -> Any: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    """A view of some of a data set's items. Nothing is copied or read until `take`.
+
+    Attributes:
+        inputs: Every input of the data set, by id.
+        labels: Every label of the data set, by id.
+        ids: The ids that belong to this split, shape (n,).
+        sources: The source index of each of `ids`, shape (n,).
+    """
+
+    inputs: Rows
+    labels: Rows
+    ids: np.ndarray
+    sources: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def subset(self, index: np.ndarray) -> "Split":
+        return Split(self.inputs, self.labels, self.ids[index], self.sources[index])
+
+    def take_inputs(self, index: np.ndarray) -> Tensor:
+        return as_tensor(self.inputs[self.ids[index]])
+
+    def take_labels(self, index: np.ndarray) -> Tensor:
+        return as_tensor(self.labels[self.ids[index]])
+
+    @cached_property
+    def ranks(self) -> np.ndarray:
+        """Each item's place, from 0, in a fixed shuffle of its source."""
+        return ranks_within(self.sources, np.random.default_rng(0))
+
+    def hold_out(self, share: float) -> tuple["Split", "Split"]:
+        """Split off a share of every source, always the same items. A source keeps at least one."""
+        sizes = np.bincount(self.sources)
+        held = self.ranks < np.minimum(np.ceil(share * sizes), sizes - 1)[self.sources]
+        return self.subset(~held), self.subset(held)
+
+
+def as_tensor(values: Any) -> Tensor:
+    tensor = values.detach() if isinstance(values, Tensor) else torch.as_tensor(values, device="cpu")
+    return tensor.float() if tensor.is_floating_point() else tensor
+
+
+def shuffle_by_source(sources: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Indices sorted by source, in random order within each."""
+    shuffled = rng.permutation(len(sources))
+    narrow = sources.astype(np.min_scalar_type(sources.max(initial=0)))  # NumPy radix-sorts these
+    return shuffled[np.argsort(narrow[shuffled], kind="stable")]
+
+
+def ranks_within(sources: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    ranks = np.empty(len(sources), np.int64)
+    ranks[shuffle_by_source(sources, rng)] = ragged_range(np.bincount(sources))
+    return ranks
+
+
+def ragged_range(lengths: np.ndarray) -> np.ndarray:
+    """`range(n)` for each length, joined: [2, 3] gives [0, 1, 0, 1, 2]."""
+    ends = lengths.cumsum()
+    return np.arange(lengths.sum()) - (ends - lengths).repeat(lengths)

@@ -1,0 +1,1 @@
+"""Running agents, comparing them, and keeping the results."""

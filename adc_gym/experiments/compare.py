@@ -1,0 +1,103 @@
+"""`run` and `compare`: what the command line does, as one call each."""
+
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from adc_gym.errors import InputError, RunFailed, RunFailedWarning, require_count
+from adc_gym.experiments.comparison import Comparison
+from adc_gym.experiments.loop import AgentRun, AgentSpec
+from adc_gym.experiments.result import Result
+from adc_gym.experiments.sweep import Failure, Job, sweep
+from adc_gym.settings import AnyTask, load_task
+
+
+def compare(
+    task: str | AnyTask = "generated",
+    agents: Sequence[AgentSpec] | Mapping[str, AgentSpec] = ("random", "equal", "ucb"),
+    *,
+    seeds: Iterable[int] = (0, 1, 2),
+    budgets: Iterable[float] | None = None,
+    data_dir: str | Path | None = None,
+    out: str | Path | None = None,
+    workers: int | None = None,
+    progress: bool = False,
+    **settings: Any,
+) -> Comparison:
+    """Run every agent at every seed.
+
+    Args:
+        task: A built-in name, `module:attribute` or a task.
+        agents: Names, agents or their factories; a mapping also gives each its name in the results.
+        seeds: Runs at one seed share starting weights and each source's order of arrival.
+        budgets: Several budgets instead of `budget`, with a complete run at each.
+        data_dir: Where named data sets are kept.
+        out: A folder for results, models and plots. Runs that it already holds are not repeated.
+        workers: Processes to use; by default one per core.
+        progress: Whether to show a progress bar and a line per run.
+        **settings: The environment's settings, such as `budget`, `protocol` and `update`.
+    """
+    if budgets is not None and settings.get("budget") is not None:
+        raise InputError("give either budget or budgets")
+    named = _named([agents] if isinstance(agents, str) else agents)
+    seeds = checked_seeds(seeds)
+    jobs = [
+        AgentRun(name, agent, seed, settings | {"budget": budget})
+        for budget in ([settings.get("budget")] if budgets is None else dict.fromkeys(budgets))
+        for seed in seeds
+        for name, agent in named.items()
+    ]
+    return gather(load_task(task, data_dir), jobs, settings, out=out, workers=workers, progress=progress)
+
+
+def run(
+    task: str | AnyTask = "generated", agent: AgentSpec = "ucb", *, seed: int = 0, **options: Any
+) -> Result:
+    """One episode. Takes the options of `compare`."""
+    comparison = compare(task, [agent], seeds=[seed], **options)
+    return comparison.asked[0]
+
+
+def gather(
+    task: AnyTask, jobs: Sequence[Job], settings: Mapping[str, Any], *, out: str | Path | None, **options: Any
+) -> Comparison:
+    """Sweep, then report failures and draw the plots."""
+    if not jobs:
+        raise InputError("nothing to run: give at least one name, one seed and one budget")
+    shared = {name: str(value) for name, value in settings.items() if value is not None and name != "budget"}
+    results, asked, failures = sweep(task, jobs, shared, out=out, **options)
+    if not asked:
+        raise _all_failed(failures[0])
+    for failure in failures:
+        warnings.warn(f"{failure.run} failed: {failure.message}", RunFailedWarning, stacklevel=3)
+    comparison = Comparison(task, results, asked, failures, None if out is None else Path(out).expanduser())
+    if comparison.out is not None:
+        from adc_gym.experiments.plots import save_plots  # matplotlib takes a while to import.
+
+        save_plots(comparison, comparison.out)
+    return comparison
+
+
+def checked_seeds(seeds: Iterable[int]) -> list[int]:
+    if not isinstance(seeds, Iterable):
+        raise InputError(f"seeds must be a list such as [0, 1, 2], not {seeds!r}")
+    listed = list(dict.fromkeys(seeds))
+    for seed in listed:
+        require_count("a seed", seed, least=0)
+    return [int(seed) for seed in listed]
+
+
+def _named(agents: Sequence[AgentSpec] | Mapping[str, AgentSpec]) -> Mapping[str, AgentSpec]:
+    if isinstance(agents, Mapping):
+        return agents
+    names = [a if isinstance(a, str) else getattr(a, "__name__", type(a).__name__) for a in agents]
+    if len(set(names)) < len(names):
+        raise InputError(f"two agents share a name in {names}; name each once, or pass a dict of names")
+    return dict(zip(names, agents, strict=True))
+
+
+def _all_failed(first: Failure) -> RunFailed:
+    error = RunFailed(f"{first.run} failed: {first.message}")
+    error.add_note(first.traceback)
+    return error

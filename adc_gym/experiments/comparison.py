@@ -1,0 +1,85 @@
+"""A set of finished runs, and what can be said about them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import pandas as pd
+
+from adc_gym.experiments.result import Result
+from adc_gym.experiments.statistics import interval
+from adc_gym.experiments.sweep import Failure
+from adc_gym.settings import AnyTask
+
+_MOST_SOURCES_SHOWN = 20
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison:
+    """Printing it gives the report.
+
+    Attributes:
+        results: One per finished run, including those that earlier calls left in `out`.
+        asked: The results that this call asked for.
+        failures: One per run that raised an exception.
+        out: The output folder, if there is one.
+    """
+
+    task: AnyTask
+    results: list[Result]
+    asked: list[Result]
+    failures: list[Failure]
+    out: Path | None = None
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """A row per run, as in results.csv."""
+        return pd.DataFrame([result.row() for result in self.results])
+
+    def __repr__(self) -> str:
+        metric = self.task.metric
+        direction = "higher" if metric.higher_is_better else "lower"
+        parts = [
+            f"{self.task.name}: test {metric.name} ({direction} is better), with 95% intervals over seeds"
+        ]
+        for budget, runs in self.table.groupby("budget"):
+            heading = f"Budget {budget:.12g}, update rule {runs['update'].iloc[0]}"
+            parts += [f"{heading}\n{self._scores(runs)}", self._sources(runs)]
+        return "\n\n".join(parts + self._remarks())
+
+    def _scores(self, runs: pd.DataFrame) -> str:
+        rows = {}
+        for agent, own in runs.groupby("agent", sort=False):
+            columns = [name for name in ["worst", "mean", *self.results[0].extras] if name in own]
+            rows[agent] = {name: f"{interval(own[name]):.3f}" for name in columns}
+            rows[agent] |= {name: f"{own[name].mean():.6g}" for name in ["labels", "spent"]}
+            rows[agent] |= {"seconds": f"{own['seconds'].mean():.1f}", "seeds": str(len(own))}
+        return pd.DataFrame(rows).T.to_string()
+
+    def _sources(self, runs: pd.DataFrame) -> str:
+        names = list(self.task.source_names)
+        title = "Labels (and score) per source"
+        if len(names) > _MOST_SOURCES_SHOWN:
+            names.sort(key=lambda name: self.task.metric.sign * runs[f"score:{name}"].astype(float).mean())
+            names, title = names[:_MOST_SOURCES_SHOWN], f"{title}; all {len(names)} are in results.csv"
+
+        def cell(own: pd.DataFrame, name: str) -> str:
+            score = own[f"score:{name}"].astype(float).mean()
+            return (
+                f"{own[f'labels:{name}'].mean():.0f} ({'unmeasured' if pd.isna(score) else f'{score:.3f}'})"
+            )
+
+        cells = {
+            agent: [cell(own, name) for name in names] for agent, own in runs.groupby("agent", sort=False)
+        }
+        return f"{title}\n{pd.DataFrame(cells, index=names).to_string()}"
+
+    def _remarks(self) -> list[str]:
+        remarks = []
+        if unmeasured := [name for name, score in self.results[0].scores.items() if score is None]:
+            remarks.append(f"Without test items, so left out of worst and mean: {', '.join(unmeasured)}.")
+        if diverged := [f"{each.agent} at seed {each.seed}" for each in self.results if each.diverged]:
+            remarks.append(f"The model diverged, and scores as badly as can be, for {', '.join(diverged)}.")
+        if self.task.sources_are_labels:
+            remarks.append("The classes are the sources, so choosing a source reveals the label.")
+        return remarks

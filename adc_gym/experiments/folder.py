@@ -1,0 +1,101 @@
+"""An output folder. Each run is saved as it ends, and the folder only ever holds one experiment."""
+
+import hashlib
+import json
+import platform
+import re
+from collections.abc import Mapping
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from adc_gym.errors import InputError
+from adc_gym.experiments.result import Result
+from adc_gym.spreadsheet import to_csv
+from adc_gym.trained import ModelFiles
+
+FORMAT = 1
+_PACKAGES = ["adc-gym", "gymnasium", "numpy", "torch", "torchvision"]
+
+
+def run_name(name: str, budget: float, seed: int) -> str:
+    """A folder name that is safe everywhere, and distinct for distinct names."""
+    safe = re.sub(r"[^a-z0-9-]+", "_", name)[:60]
+    if safe != name:
+        safe += "-" + hashlib.sha256(name.encode()).hexdigest()[:6]
+    return f"{safe}-budget{budget:.12g}-seed{seed}"
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    partial = path.with_name(f".{path.name}.partial")
+    partial.write_bytes(content)
+    partial.replace(path)
+
+
+class Folder:
+    """Claims `path` for an experiment, or checks that it holds the same one.
+
+    Args:
+        experiment: What all runs share, and under `runs` each run's own settings by name. Runs may be
+            added to a folder; anything else must match.
+    """
+
+    def __init__(self, path: str | Path, experiment: Mapping[str, Any]) -> None:
+        self.path = Path(path).expanduser()
+        versions = {"python": platform.python_version()} | {name: version(name) for name in _PACKAGES}
+        record = json.loads(json.dumps({"format": FORMAT, "versions": versions, **experiment}))
+        file = self.path / "settings.json"
+        if file.exists():
+            stored = self._read(file)
+            runs = stored.get("runs", {})
+            shared = {name: runs[name] for name in record["runs"] if name in runs}
+            difference = _difference(
+                stored | {"runs": shared}, record | {"runs": {n: record["runs"][n] for n in shared}}
+            )
+            if difference:
+                raise InputError(
+                    f"{self.path} holds runs with other settings ({difference}); choose a new folder"
+                )
+            record["runs"] = runs | record["runs"]
+        elif self.path.exists() and any(not each.name.startswith(".") for each in self.path.iterdir()):
+            raise InputError(f"{self.path} is not empty and holds no adc-gym results; choose a new folder")
+        self.path.mkdir(parents=True, exist_ok=True)
+        write_atomically(file, json.dumps(record, indent=1).encode())
+        self.run_names: list[str] = list(record["runs"])
+
+    def run_path(self, name: str) -> Path:
+        return self.path / "runs" / name
+
+    def load(self, name: str) -> Result | None:
+        file = self.run_path(name) / "run.json"
+        return Result(**self._read(file)) if file.exists() else None
+
+    def save(self, name: str, result: Result, files: ModelFiles) -> None:
+        if result.collected:
+            files = files | {"collected.csv": to_csv(pd.DataFrame(result.collected))}
+        # run.json comes last: it marks the run as finished.
+        self._write(name, files | {"run.json": json.dumps(result.to_json()).encode()})
+        (self.run_path(name) / "error.txt").unlink(missing_ok=True)
+
+    def save_failure(self, name: str, traceback: str) -> None:
+        self._write(name, {"error.txt": traceback.encode()})
+
+    def _write(self, name: str, files: ModelFiles) -> None:
+        self.run_path(name).mkdir(parents=True, exist_ok=True)
+        for file, content in files.items():
+            write_atomically(self.run_path(name) / file, content)
+
+    def _read(self, file: Path) -> dict[str, Any]:
+        try:
+            return dict(json.loads(file.read_bytes()))
+        except (ValueError, TypeError) as error:
+            raise InputError(f"{file} is damaged or not ours: {error}") from error
+
+
+def _difference(stored: Any, wanted: Any, where: str = "") -> str:
+    if isinstance(stored, dict) and isinstance(wanted, dict):
+        differences = (_difference(stored.get(key), wanted.get(key), key) for key in wanted | stored)
+        return next(filter(None, differences), "")
+    return "" if stored == wanted else f"{where} was {stored!r}, now {wanted!r}"

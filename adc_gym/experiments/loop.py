@@ -1,0 +1,121 @@
+"""The one run loop: an agent plays an episode."""
+
+import copy
+import inspect
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from adc_gym.agents import Agent, Context
+from adc_gym.env import AdaptiveCollectEnv
+from adc_gym.errors import InputError
+from adc_gym.experiments.fingerprint import describe_code
+from adc_gym.experiments.result import Result, worst_and_mean
+from adc_gym.names import resolve
+from adc_gym.settings import AnyTask
+from adc_gym.simulation import DataSimulation
+from adc_gym.trained import ModelFiles, model_files
+
+AgentSpec = str | Agent | Callable[[], Agent]
+CURVE_POINTS = 10
+
+
+def make_agent(spec: AgentSpec) -> Agent:
+    """From a name, a class, a factory or an agent."""
+    agent: Any = resolve("agent", spec) if isinstance(spec, str) else spec
+    if inspect.isclass(agent) or (callable(agent) and not hasattr(agent, "act")):
+        try:
+            agent = agent()
+        except TypeError as error:
+            raise InputError(f"cannot build the agent {spec!r} without arguments: {error}") from error
+    if not callable(getattr(agent, "act", None)):
+        raise InputError(f"{spec!r} is not an agent: it needs a method act(observation)")
+    return agent
+
+
+def play(env: AdaptiveCollectEnv, agent: Agent, seed: int) -> Iterator[int]:
+    """Run one episode, yielding the number of steps done after the warm-up and after each step."""
+    observation, _ = env.reset(seed=seed)
+    if hasattr(agent, "reset"):
+        rng = np.random.default_rng([seed, 1])  # A stream apart from the environment's.
+        agent.reset(Context(env.num_sources, env.settings.steps, env.episodes.prices.copy(), rng))
+    yield 0
+    for step in range(1, env.settings.steps + 1):
+        observation, *_ = env.step(agent.act(observation))
+        yield step
+
+
+@dataclass(frozen=True)
+class AgentRun:
+    """A job for a sweep: one agent at one seed."""
+
+    name: str
+    agent: AgentSpec
+    seed: int
+    keywords: Mapping[str, Any]
+
+    def make_env(self, task: AnyTask, agent: Agent) -> AdaptiveCollectEnv:
+        needs: dict[str, Any] = {"reward": False, "estimator": getattr(agent, "estimator", None)}
+        given = {name: value for name, value in self.keywords.items() if value is not None}
+        return AdaptiveCollectEnv(task, **needs | given)
+
+    def describe(self, task: AnyTask) -> dict[str, Any]:
+        """The complete settings. Raises if the run could not start."""
+        agent = make_agent(self.agent)
+        settings = self.make_env(task, agent).settings
+        return asdict(settings) | {
+            "budget": float(settings.budget),
+            "device": settings.device.type,
+            "agent": describe_code(agent),
+        }
+
+    def execute(self, task: AnyTask, advance: Callable[[float], object]) -> tuple[Result, ModelFiles]:
+        agent = make_agent(copy.deepcopy(self.agent))  # No run inherits another's state.
+        env = self.make_env(task, agent)
+        episodes, settings = env.episodes, env.settings
+        checkpoints = set(np.linspace(0, settings.steps, CURVE_POINTS + 1).round())
+        curve, seconds, start = [], 0.0, time.perf_counter()
+        for step in play(env, agent, self.seed):
+            advance(step / settings.steps)
+            if step in checkpoints:
+                seconds += time.perf_counter() - start
+                scores = episodes.simulation.test_scores(quick=not episodes.done)[0]
+                worst, mean = worst_and_mean(scores, task.metric)
+                best = task.metric.sign * float(np.nanmax(task.metric.sign * scores))
+                spent = float(episodes.total_spent[0])
+                curve.append({"step": step, "spent": spent, "worst": worst, "mean": mean, "best": best})
+                start = time.perf_counter()
+
+        simulation, names = episodes.simulation, task.source_names
+        collected: dict[str, list[Any]]
+        if isinstance(simulation, DataSimulation):
+            collection = simulation.collection
+            collected, extras = {"id": collection.ids, "source": [names[k] for k in collection.sources]}, {}
+        else:
+            collected, extras = {}, {"regret": float(simulation.regret[0])}
+        result = Result(
+            task=task.name,
+            agent=self.name,
+            update=settings.update.name,
+            picker="random",
+            seed=self.seed,
+            budget=float(settings.budget),
+            labels=int(episodes.counts.sum()),
+            spent=spent,
+            metric=task.metric.name,
+            worst=worst,
+            mean=mean,
+            seconds=seconds,
+            updates=simulation.learner.updates_done,
+            estimator=settings.estimator,
+            diverged=simulation.learner.has_diverged(),
+            scores={name: None if np.isnan(s) else s for name, s in zip(names, scores.tolist(), strict=True)},
+            counts=dict(zip(names, episodes.counts[0].tolist(), strict=True)),
+            curve=curve,
+            collected=collected,
+            extras=extras,
+        )
+        return result, model_files(env.task, env.model())

@@ -1,0 +1,66 @@
+"""What one run leaves behind."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from adc_gym.tasks.objectives import Metric
+from adc_gym.trained import TrainedModel
+
+
+def worst_and_mean(scores: np.ndarray, metric: Metric) -> tuple[float, float]:
+    """Over the measured sources only."""
+    return float(metric.sign * np.nanmin(metric.sign * scores)), float(np.nanmean(scores))
+
+
+@dataclass
+class Result:
+    """One run. docs/results.md describes the fields.
+
+    Attributes:
+        scores: Each source's test score; None where it has no test items.
+        counts: Labels bought per source.
+        curve: Points along the run, each with `step`, `spent`, `worst`, `mean` and `best`.
+        collected: The `id` and `source` of each item bought, in order of purchase.
+        extras: Further columns of results.csv, such as `regret`.
+    """
+
+    task: str
+    agent: str
+    update: str
+    picker: str
+    seed: int
+    budget: float
+    labels: int
+    spent: float
+    metric: str
+    worst: float
+    mean: float
+    seconds: float
+    updates: int
+    estimator: str
+    diverged: bool
+    scores: dict[str, float | None]
+    counts: dict[str, int]
+    curve: list[dict[str, float]] = field(repr=False)
+    collected: dict[str, list[Any]] = field(repr=False)
+    extras: dict[str, float] = field(default_factory=dict)
+    open_model: Callable[[], TrainedModel] | None = field(default=None, repr=False, compare=False)
+
+    @cached_property
+    def model(self) -> TrainedModel:
+        assert self.open_model is not None, "the sweep that returns a result gives it a model"
+        return self.open_model()
+
+    def to_json(self) -> dict[str, Any]:
+        return {each.name: getattr(self, each.name) for each in fields(self) if each.compare}
+
+    def row(self) -> dict[str, Any]:
+        """This run's line of results.csv."""
+        row = {name: value for name, value in self.to_json().items() if not isinstance(value, dict | list)}
+        row |= self.extras
+        row |= {f"score:{name}": score for name, score in self.scores.items()}
+        return row | {f"labels:{name}": count for name, count in self.counts.items()}

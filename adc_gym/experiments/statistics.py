@@ -1,0 +1,28 @@
+"""Intervals over seeds."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import stdtrit
+
+
+class Interval(NamedTuple):
+    """A mean and the half-width of its 95% Student interval, which is NaN for a single value."""
+
+    mean: float
+    margin: float
+
+    def __format__(self, style: str) -> str:
+        mean = format(self.mean, style)
+        return mean if math.isnan(self.margin) else f"{mean} ± {self.margin:{style.lstrip('+')}}"
+
+
+def interval(values: ArrayLike) -> Interval:
+    sample = np.asarray(values, float)
+    if len(sample) < 2 or not np.isfinite(sample).all():
+        with np.errstate(invalid="ignore"):
+            return Interval(float(sample.mean()), math.nan)
+    error = sample.std(ddof=1) / math.sqrt(len(sample))
+    return Interval(float(sample.mean()), float(stdtrit(len(sample) - 1, 0.975) * error))

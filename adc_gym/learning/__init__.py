@@ -1,0 +1,1 @@
+"""Collections, update rules, learners and loss estimators."""

@@ -1,0 +1,78 @@
+"""Estimators fill the observed `loss`, and `support`, the number of items behind it."""
+
+from typing import Protocol
+
+import numpy as np
+
+from adc_gym.data.split import ragged_range
+from adc_gym.learning.shelves import PROBE_EVERY, Shelves, count_probes
+
+ESTIMATORS = ("empirical", "held-out", "none")
+
+
+class Assessor(Protocol):
+    shelves: Shelves
+
+    def assess(self, positions: np.ndarray, *, last: bool = False) -> np.ndarray:
+        """The loss and the difficulty of collected items, shape (2, n)."""
+
+
+class Estimator:
+    """The estimator `none`, for agents that read no loss: both vectors stay zero, at no cost."""
+
+    def __init__(self, learner: Assessor) -> None:
+        self._learner, self._shelves = learner, learner.shelves
+        self._loss: np.ndarray = np.zeros(len(self._shelves.counts))
+        self._support: np.ndarray = np.zeros(len(self._shelves.counts))
+
+    def arrive(self, shelves: np.ndarray, amounts: np.ndarray) -> None:
+        """Hear of items just added to distinct shelves, before any training on them."""
+
+    def estimate(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each shelf's loss and support. Called once after the warm-up and once after each step."""
+        return self._loss, self._support
+
+
+class Rescoring(Estimator):
+    """Scores collected items again.
+
+    As `empirical` it gives the last weights' mean loss, as the paper does. As `held-out` it gives the
+    reported weights' mean difficulty on the probes, which are then kept out of training.
+    """
+
+    def __init__(
+        self,
+        learner: Assessor,
+        rng: np.random.Generator,
+        *,
+        probes_only: bool,
+        refresh_every: int,
+        subset_size: int | None,
+    ) -> None:
+        super().__init__(learner)
+        self._rng, self._probes_only = rng, probes_only
+        self._refresh_every, self._subset_size = refresh_every, subset_size
+        self._calls = 0
+
+    def estimate(self) -> tuple[np.ndarray, np.ndarray]:
+        if self._calls % self._refresh_every == 0:
+            self._refresh()
+        self._calls += 1
+        return self._loss, self._support
+
+    def _refresh(self) -> None:
+        counts = count_probes(self._shelves.counts) if self._probes_only else self._shelves.counts
+        support = counts.copy() if self._subset_size is None else np.minimum(counts, self._subset_size)
+        if not support.any():
+            return
+        shelves, places = np.arange(len(counts)).repeat(support), ragged_range(support)
+        if self._subset_size is not None:
+            # Evenly spaced from a random start: distinct items, each as likely as any other.
+            offsets = self._rng.integers(np.maximum(counts, 1))
+            places = (places * counts[shelves] + offsets[shelves]) // support[shelves]
+        if self._probes_only:
+            places = places * PROBE_EVERY + 1
+        held_out = self._shelves.hold_out_probes
+        losses, difficulties = self._learner.assess(self._shelves.starts[shelves] + places, last=not held_out)
+        totals = np.bincount(shelves, difficulties if held_out else losses, len(counts))
+        self._loss, self._support = totals / np.maximum(support, 1), support

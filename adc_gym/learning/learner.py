@@ -1,0 +1,137 @@
+"""Online training of any `nn.Module` on a collection."""
+
+import copy
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from adc_gym.data.split import Split
+from adc_gym.errors import InputError
+from adc_gym.learning.augment import is_image, shift
+from adc_gym.learning.collection import Collection
+from adc_gym.learning.mixtures import make_mixture
+from adc_gym.learning.optimisers import make_optimiser, update_average
+from adc_gym.learning.rules import UpdateRule
+from adc_gym.learning.runner import Runner
+from adc_gym.tasks.objectives import Objective
+
+_UPDATES_AT_ONCE = 16  # Batches drawn and augmented together, which shares the cost of each call.
+
+
+class Learner:
+    """A model, its running average and its update rule. It sees no data but its collection.
+
+    Build and call it inside `PrivateRandomness.active`.
+
+    Attributes:
+        last: The model after the latest update.
+        average: The model with averaged weights.
+    """
+
+    def __init__(
+        self,
+        make_model: Callable[[], nn.Module],
+        objective: Objective,
+        collection: Collection,
+        rule: UpdateRule,
+        *,
+        num_updates: int,
+        seed: int,
+        allow_bfloat16: bool = True,
+    ) -> None:
+        self.collection, self.rule, self.shelves = collection, rule, collection.shelves
+        self.num_updates, self.updates_done = num_updates, 0
+        model = make_model()
+        if not isinstance(model, nn.Module):
+            raise InputError(f"the model factory must return a torch.nn.Module, not {type(model).__name__}")
+        allow_bfloat16 &= objective.tolerates_bfloat16
+        self.runner = Runner.fastest(model, collection.device, allow_bfloat16=allow_bfloat16)
+        model.to(collection.device).train()
+        self._chunk_size = self.runner.chunk_size(collection.inputs.shape[1:])
+        with self.runner.scoring(model):
+            first = self.runner.convert(collection.inputs[: self._chunk_size])
+            self.objective = objective.begin(model, first, collection.labels)
+        self.last = self.runner.place(model)
+
+        self._parameters = [p for p in model.parameters() if p.requires_grad]
+        if not self._parameters:
+            raise InputError("the model has no trainable parameter")
+        frozen = {id(p): p for p in model.parameters() if not p.requires_grad}
+        self.average = copy.deepcopy(model, frozen).eval()  # The memo shares what never changes.
+        self._state, self._average_state = _changing(self.last), _changing(self.average)
+        self._generator = torch.Generator(collection.device).manual_seed(seed)
+        self._mixture = make_mixture(rule, self.shelves, self._generator)
+        self._optimiser = make_optimiser([p.detach() for p in self._parameters], rule, num_updates)
+        self._augments = rule.augment and is_image(collection.inputs)
+
+    @property
+    def model(self) -> nn.Module:
+        """The weights that the update rule reports."""
+        return self.module(self.rule.weights)
+
+    def module(self, weights: str) -> nn.Module:
+        return self.average if weights == "average" else self.last
+
+    def train(self, source: int, num_updates: int) -> None:
+        chosen = torch.full((1, 1), source, device=self.collection.device)
+        size = self.rule.batch_size
+        for done in range(0, num_updates, _UPDATES_AT_ONCE):
+            shelves = self._mixture.draw(chosen, size * min(num_updates - done, _UPDATES_AT_ONCE))[0]
+            inputs, labels = self.collection.take(self.shelves.draw(shelves, self._generator))
+            if self._augments:
+                inputs = shift(inputs, self._generator)
+            for batch in zip(self.runner.convert(inputs).split(size), labels.split(size), strict=True):
+                self._update(*batch)
+
+    def _update(self, inputs: Tensor, labels: Tensor) -> None:
+        with self.runner.precision():
+            losses = self.objective.training_losses(self.last, inputs, labels)
+        losses.mean().backward()
+        self.updates_done += 1
+        # `backward` lays each gradient out like its weight, which fused optimisers rely on.
+        gradients = [torch.zeros_like(p) if p.grad is None else p.grad for p in self._parameters]
+        self._optimiser.step(gradients, self.updates_done)
+        for parameter in self._parameters:
+            parameter.grad = None
+        update_average(self._average_state, self._state, self.rule, self.updates_done)
+
+    def assess(self, positions: np.ndarray, *, last: bool = False) -> np.ndarray:
+        """The loss and the difficulty of collected items, shape (2, n)."""
+        model = self.last if last else self.model
+        parts = []
+        with self.runner.scoring(model):
+            for chunk in torch.as_tensor(positions, device=self.collection.device).split(self._chunk_size):
+                inputs, labels = self.collection.take(chunk)
+                parts.append(torch.stack(self.objective.assess(model, self.runner.convert(inputs), labels)))
+        return torch.cat(parts, 1).cpu().numpy()
+
+    def score(self, split: Split, *, exact: bool = False) -> np.ndarray:
+        """Each source's score on a split; NaN for a source without items. `exact` forces float32."""
+        runner = replace(self.runner, bfloat16=False) if exact else self.runner
+        scores = np.full(self.shelves.shape[1], np.nan)
+        order = split.sources.argsort(kind="stable")
+        sources, starts = np.unique(split.sources[order], return_index=True)
+        with runner.scoring(self.model):
+            for source, index in zip(sources, np.split(order, starts[1:]), strict=False):
+                chunks = np.split(index, range(self._chunk_size, len(index), self._chunk_size))
+                outputs = [
+                    self.objective.predict(self.model, runner.convert(split.take_inputs(chunk))).cpu()
+                    for chunk in chunks
+                ]
+                with torch.autocast("cpu", enabled=False):
+                    score = float(self.objective.metric.compute(torch.cat(outputs), split.take_labels(index)))
+                # NaN means "unmeasured" here, so a diverged model gets the worst score there is.
+                scores[source] = -self.objective.metric.sign * np.inf if np.isnan(score) else score
+        return scores
+
+    def has_diverged(self) -> bool:
+        return not all(p.isfinite().all() for p in self._parameters)
+
+
+def _changing(model: nn.Module) -> list[Tensor]:
+    """The tensors that training changes: weights, and statistics such as batch norm's."""
+    weights = [p.detach() for p in model.parameters() if p.requires_grad]
+    return weights + [buffer for buffer in model.buffers() if buffer.is_floating_point()]

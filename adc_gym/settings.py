@@ -1,0 +1,153 @@
+"""From the keywords that a user gives to the complete settings of an episode."""
+
+import math
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from adc_gym.budget import UNIT, to_units, warm_up_amounts
+from adc_gym.errors import InputError, require_choice, require_count
+from adc_gym.learning.devices import choose_device
+from adc_gym.learning.estimators import ESTIMATORS
+from adc_gym.learning.rules import UpdateRule, get_rule
+from adc_gym.names import resolve
+from adc_gym.tasks.generated import GeneratedTask
+from adc_gym.tasks.task import Task
+
+AnyTask = Task | GeneratedTask
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """Everything but the task that decides an episode. docs/environment.md describes each field."""
+
+    budget: float
+    purchase_size: int
+    buy_every: int
+    updates_per_step: int
+    steps: int
+    update: UpdateRule
+    estimator: str = "empirical"
+    refresh_every: int = 1
+    subset_size: int | None = None
+    reward: bool = True
+    precision: str = "auto"
+    device: torch.device
+
+    @property
+    def num_updates(self) -> int:
+        return self.steps * self.updates_per_step
+
+
+_KEYWORDS = [field.name for field in fields(Settings)] + ["updates", "protocol"]
+_COUNTS = [
+    "purchase_size",
+    "buy_every",
+    "updates_per_step",
+    "steps",
+    "updates",
+    "refresh_every",
+    "subset_size",
+]
+
+
+def load_task(task: str | AnyTask, data_dir: str | Path | None = None) -> AnyTask:
+    loaded = resolve("task", task) if isinstance(task, str) else task
+    if isinstance(task, str) and callable(loaded):
+        loaded = loaded(data_dir)
+    if not isinstance(loaded, AnyTask):
+        raise InputError(f"task must be a name or a Task, not {type(loaded).__name__}")
+    return loaded
+
+
+def market(task: AnyTask, budget: float) -> tuple[np.ndarray, np.ndarray]:
+    """Each source's price in millionths, and how many of its items the budget could buy."""
+    names = task.source_names
+    if isinstance(task, GeneratedTask):
+        return np.full(len(names), UNIT), np.full(len(names), int(budget))
+    prices = np.array([to_units(f"the price of {name!r}", task.prices.get(name, 1)) for name in names])
+    return prices, task.sizes
+
+
+def configure(task: AnyTask, **keywords: Any) -> tuple[AnyTask, Settings]:
+    """Check the keywords and fill in those left out or None: from the protocol, else from the task."""
+    for name in keywords:
+        require_choice("setting", name, _KEYWORDS)
+    given = {name: value for name, value in keywords.items() if value is not None}
+    for name in given.keys() & _COUNTS:
+        require_count(name, given[name])
+        given[name] = int(given[name])
+    if "protocol" in given:
+        require_choice("protocol", given.pop("protocol"), ["paper"])
+        task, given = _paper_protocol(task, given)
+    generated = isinstance(task, GeneratedTask)
+    given.setdefault("budget", task.budget)
+    to_units("budget", given["budget"])
+    given["update"] = get_rule(given.get("update", "ogd" if generated else "paper-adam"))
+    given["device"] = choose_device(given.get("device"))
+    settings = Settings(**_with_schedule(task, given))
+    require_choice("estimator", settings.estimator, ESTIMATORS)
+    require_choice("precision", settings.precision, ["auto", "float32"])
+    return task, settings
+
+
+def _paper_protocol(task: AnyTask, given: dict[str, Any]) -> tuple[AnyTask, dict[str, Any]]:
+    if isinstance(task, GeneratedTask):
+        return task, given  # Its defaults are the paper's Algorithm 1 already.
+    paper = {"update": "paper-adam", "updates_per_step": 1, **task.paper}
+    task = replace(task, model=paper.pop("model", task.model))
+    schedule = ["budget", "purchase_size", "buy_every", "updates"]
+    if any(name in given and given[name] != paper.get(name) for name in schedule):
+        paper.pop("steps", None)  # The paper's length would leave another budget unspent.
+    if "updates" in given:
+        paper.pop("buy_every", None)
+        paper.pop("updates_per_step")
+    return task, paper | given
+
+
+def _with_schedule(task: AnyTask, given: dict[str, Any]) -> dict[str, Any]:
+    budget = to_units("budget", given["budget"])
+    prices, sizes = market(task, given["budget"])
+    most_labels = _most_labels(budget, prices, sizes)
+    generated = isinstance(task, GeneratedTask)
+    size = given.setdefault("purchase_size", 8 if generated else _purchase_size(most_labels, len(sizes)))
+    warm_up = warm_up_amounts(budget, prices, sizes, size)
+    rest = sizes - warm_up
+    labels = _most_labels(budget - int(prices @ warm_up), prices, rest)
+    # The last purchase from a source that runs dry may be short, so each such source gets one more.
+    short = int(np.count_nonzero((rest % size > 0) & (rest < labels)))
+    purchases = max(min(math.ceil(labels / size) + short, int(np.ceil(rest / size).sum())), 1)
+
+    if "updates" in given and given.keys() & {"steps", "updates_per_step"}:
+        raise InputError("give either updates, or steps and updates_per_step")
+    updates = given.pop("updates", purchases if generated else _default_updates(most_labels))
+    if "steps" in given:
+        given.setdefault("buy_every", max(given["steps"] // purchases, 1))
+    elif given["update"].mixture == "chosen" and "updates_per_step" not in given:
+        # A batch from one source pulls the model off the others, so the agent chooses before every update.
+        given.setdefault("buy_every", max(updates // purchases, 1))
+    given.setdefault("buy_every", 1)
+    given.setdefault("steps", purchases * given["buy_every"])
+    given.setdefault("updates_per_step", max(updates // given["steps"], 1))
+    return given
+
+
+def _most_labels(budget: int, prices: np.ndarray, sizes: np.ndarray) -> int:
+    """The number of labels that the budget buys from the cheapest sources first."""
+    total = 0
+    for price, size in sorted(zip(prices.tolist(), sizes.tolist(), strict=True)):
+        amount = min(size, budget // price)
+        total, budget = total + amount, budget - amount * price
+    return total
+
+
+def _purchase_size(num_labels: int, num_sources: int) -> int:
+    """About 250 purchases of 4 or more, but small enough to leave most of the budget after the warm-up."""
+    return max(min(max(num_labels // 250, 4), num_labels // (5 * num_sources)), 1)
+
+
+def _default_updates(num_labels: int) -> int:
+    return max(1000, round(1.5 * num_labels))

@@ -1,0 +1,1 @@
+"""Tasks: sources, a model, a per-item loss and a per-source score."""

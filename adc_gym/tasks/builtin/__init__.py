@@ -1,0 +1,1 @@
+"""One file per named task. Each defines `make(data_dir)`, which returns the task."""

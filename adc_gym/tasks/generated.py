@@ -1,0 +1,86 @@
+"""Random least-squares problems whose minimax optimum is known by construction."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from adc_gym.errors import require_count
+from adc_gym.tasks.models import Architecture
+from adc_gym.tasks.objectives import Metric
+
+
+@dataclass(frozen=True)
+class Problems:
+    """N problems. Source k gives x ~ N(0, I) and y = x . weights_k + noise_k e, with e ~ N(0, 1).
+
+    Under the loss (theta . x - y)^2 / 2, source k's true loss is
+    (|theta - weights_k|^2 + noise_k^2) / 2.
+
+    Attributes:
+        weights: Shape (N, K, d).
+        noise: Shape (N, K).
+        optimum: The theta with the lowest worst-source true loss, shape (N, d).
+        value: That loss, shape (N,).
+    """
+
+    weights: np.ndarray
+    noise: np.ndarray
+    optimum: np.ndarray
+    value: np.ndarray
+
+
+@dataclass(frozen=True)
+class GeneratedTask:
+    """The default task. Its defaults are part of `AdaptiveCollect-v0`: changing one needs a new version."""
+
+    num_sources: int = 5
+    num_features: int = 5
+
+    name = "generated"
+    budget = 2000
+    sources_are_labels = False
+    metric = Metric(
+        "loss", lambda outputs, labels: (outputs - labels).square().mean() / 2, higher_is_better=False
+    )
+
+    def __post_init__(self) -> None:
+        require_count("num_sources", self.num_sources, 2)
+        require_count("num_features", self.num_features)
+
+    @property
+    def source_names(self) -> tuple[str, ...]:
+        return tuple(f"source {k}" for k in range(self.num_sources))
+
+    @property
+    def model(self) -> Architecture:
+        return Architecture("linear", {"in_features": self.num_features, "out_features": 1, "bias": False})
+
+    def draw(self, num_problems: int, rng: np.random.Generator) -> Problems:
+        """Draw problems in which one hard source pulls against the rest.
+
+        The hard source and a random set of others tie for the worst loss at the optimum, and a convex
+        combination of their gradients there is zero. Those are the optimality conditions.
+        """
+        shape = (num_problems, self.num_sources)
+
+        def directions(count: int) -> np.ndarray:
+            return _unit(rng.standard_normal((num_problems, count, self.num_features)))
+
+        optimum = 0.5 * directions(1)
+        pulls = _unit(directions(1) + 0.9 * directions(self.num_sources))
+        pulls *= rng.uniform(0.4, 1.0, (*shape, 1))
+        tied = rng.random(shape) < 0.3
+        tied[:, :2] = True
+        shares = (tied * rng.uniform(0.2, 1.0, shape))[:, 1:]
+        resultant = np.einsum("nk,nkd->nd", shares / shares.sum(1, keepdims=True), pulls[:, 1:])
+        pulls[:, 0] = -rng.uniform(0.5, 1.0, (num_problems, 1)) * resultant
+
+        distance = (pulls**2).sum(2)
+        level = distance.max(1, keepdims=True) + rng.uniform(0.05, 0.3, (num_problems, 1))
+        noise = np.sqrt((level - distance) * np.where(tied, 1.0, rng.uniform(0.0, 0.6, shape)))
+        shuffle = np.arange(num_problems)[:, None], rng.random(shape).argsort(1)
+        return Problems((optimum + pulls)[shuffle], noise[shuffle], optimum[:, 0], level[:, 0] / 2)
+
+
+def _unit(vectors: np.ndarray) -> np.ndarray:
+    return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True)

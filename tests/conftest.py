@@ -1,0 +1,41 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import settings
+from torchvision.datasets import utils as downloads
+
+from adc_gym.cli.main import main
+
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("quick")
+torch.set_num_threads(1)
+
+
+@pytest.fixture(autouse=True)
+def no_downloads(monkeypatch):
+    """torchvision's downloads fail as they do offline, without touching the network."""
+
+    def refuse(*args, **kwargs):
+        raise downloads.urllib.error.URLError("no network")
+
+    monkeypatch.setattr(downloads.urllib.request, "urlopen", refuse)
+
+
+@pytest.fixture
+def adc(capsys, tmp_path, monkeypatch):
+    """Runs the command line in a scratch folder. Returns the exit code, stdout and stderr."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+
+    def call(*words):
+        code = main(
+            [part for word in words for part in (word.split() if isinstance(word, str) else [str(word)])]
+        )
+        return code, *capsys.readouterr()
+
+    return call
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)

@@ -1,0 +1,130 @@
+import json
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import blobs, noisy_network
+from matplotlib.image import imread
+from scipy import stats
+
+import adc_gym
+from adc_gym.errors import RunFailed, RunFailedWarning
+from adc_gym.experiments.statistics import interval
+from adc_gym.settings import load_task
+
+QUICK = {"workers": 1, "updates": 20}
+
+
+class Breaks:
+    def act(self, observation):
+        raise KeyError("oops")
+
+
+def test_compare_writes_everything_and_the_model_gives_the_reported_score(adc, tmp_path):
+    code, out, _ = adc(
+        "compare --task digits --agents random,ucb --seeds 0,1 --budget 80 --updates 30 --out r --workers 1"
+    )
+    table = pd.read_csv("r/results.csv")
+    assert code == 0
+    assert {"task", "agent", "update", "picker", "seed", "labels", "spent"} <= {*table}
+    assert (table[["worst", "mean", "seconds"]] >= 0).all(axis=None)
+    assert table[["agent", "seed", "labels"]].values.tolist() == [
+        [a, s, 80] for s in (0, 1) for a in ("random", "ucb")
+    ]
+    assert f"{interval(table[table.agent == 'ucb'].worst):.3f}" in out
+    assert "reveals the label" in out
+    settings = json.loads((tmp_path / "r/settings.json").read_text())
+    assert settings["runs"]["ucb-budget80-seed1"]["estimator"] == "empirical"
+    assert "torch" in settings["versions"]
+    assert min(imread(tmp_path / "r" / name).shape[1] for name in ("worst.png", "allocation.png")) > 500
+
+    task, folder = load_task("digits"), "r/runs/ucb-budget80-seed1"
+    collected = pd.read_csv(f"{folder}/collected.csv")
+    assert collected.id.nunique() == 80
+    assert (task.pool.labels[collected.id] == collected.source).all()
+    predicted = adc_gym.load_model(folder).predict(task.test.inputs[task.test.ids]).astype(int)
+    scores = pd.Series(predicted == task.test.sources).groupby(task.test.sources).mean()
+    assert [scores.min(), scores.mean()] == pytest.approx(table[["worst", "mean"]].iloc[-1].tolist())
+
+
+def test_a_users_agent_plugs_in_by_module_and_attribute(adc, tmp_path):
+    (tmp_path / "my_agent.py").write_text("class Last:\n    def act(self, observation):\n        return 4\n")
+    assert adc("run --agent my_agent:Last --budget 100 --out r")[0] == 0
+    row = pd.read_csv("r/results.csv").iloc[0]
+    assert (row["agent"], row["labels:source 4"]) == ("my_agent:Last", 68)
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("run --agent nope", "unknown agent"),
+        ("run --task nope", "unknown task"),
+        ("run --budget 2", "too small"),
+        ("run --seed -1", "seed must be"),
+        ("compare --seeds a,b", "--seeds"),
+        ("compare --agents ,", "nothing to run"),
+        ("compare --agents ucb,ucb", "share a name"),
+        ("frobnicate", "invalid choice"),
+    ],
+)
+def test_a_mistake_gives_one_line_and_no_folder(adc, tmp_path, words, message):
+    code, _, error = adc(words)
+    assert (code, error.count("\n")) == (2, 1)
+    assert message in error
+    assert not list(tmp_path.iterdir())
+
+
+def test_one_failed_run_loses_no_other(tmp_path):
+    with pytest.warns(RunFailedWarning, match="KeyError: 'oops' .test_compare.py"):
+        comparison = adc_gym.compare(blobs(), [Breaks, "ucb"], seeds=[0], out=tmp_path, **QUICK)
+    assert (
+        comparison.table["agent"].tolist()
+        == pd.read_csv(tmp_path / "results.csv")["agent"].tolist()
+        == ["ucb"]
+    )
+    assert "oops" in next(tmp_path.glob("runs/*/error.txt")).read_text()
+    with pytest.raises(RunFailed, match="oops"):
+        adc_gym.run(blobs(), Breaks)
+
+
+def test_a_folder_is_never_mixed_with_other_settings_or_data(tmp_path):
+    first = adc_gym.run(blobs(), "ucb", out=tmp_path, **QUICK)
+    relabelled = replace(blobs(), pool=replace(blobs().pool, labels=1 - blobs().pool.labels))
+    for task, agent, changes in [(blobs(), "equal", {"update": "ogd"}), (relabelled, "ucb", {})]:
+        with pytest.raises(adc_gym.InputError, match="other settings"):
+            adc_gym.run(task, agent, out=tmp_path, **QUICK | changes)
+    assert adc_gym.run(blobs(), "ucb", out=tmp_path, **QUICK) == first
+    with pytest.raises(adc_gym.InputError, match="not empty"):
+        adc_gym.run(blobs(), "ucb", out=tmp_path / "runs", **QUICK)
+
+
+def test_a_model_from_a_users_factory_needs_that_factory(tmp_path):
+    result = adc_gym.run(blobs(), "equal", out=tmp_path, **QUICK)
+    folder, inputs = next(tmp_path.glob("runs/*")), blobs().test.inputs
+    with pytest.raises(adc_gym.InputError, match="model="):
+        adc_gym.load_model(folder)
+    assert (adc_gym.load_model(folder, noisy_network).predict(inputs) == result.model.predict(inputs)).all()
+
+
+def test_names_stay_text_in_tables_and_plots(tmp_path):
+    task = blobs(source_names=("=1+1", r"$\bad$", "-3"), name="@task")
+    adc_gym.run(task, "equal", out=tmp_path, **QUICK)
+    assert {*pd.read_csv(next(tmp_path.glob("runs/*/collected.csv"))).source} == {"'=1+1", r"$\bad$", "-3"}
+    assert pd.read_csv(tmp_path / "results.csv")["task"][0] == "'@task"
+
+
+def test_intervals_are_students():
+    values = [0.5, 0.62, 0.58, 0.71]
+    low, high = stats.t.interval(0.95, 3, np.mean(values), stats.sem(values))
+    assert interval(values) == pytest.approx(((low + high) / 2, (high - low) / 2))
+    assert f"{interval([0.5]):.2f}" == "0.50"
+
+
+def test_importing_and_help_do_not_import_torch():
+    code = (
+        "import sys, adc_gym.cli.main as m; m.make_parser().format_help(); sys.exit('torch' in sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)
