@@ -16,6 +16,9 @@ _EXPORTS = {
     "UpdateRule": "learning.rules",
     "compare": "experiments.compare",
     "load_model": "trained",
+    "task_from_arrays": "tasks.from_arrays",
+    "task_from_dataset": "tasks.from_arrays",
+    "task_from_table": "tasks.from_table",
     "run": "experiments.compare",
 }
 __all__ = list(_EXPORTS)

@@ -42,7 +42,7 @@ class Settings:
         return self.steps * self.updates_per_step
 
 
-_KEYWORDS = [field.name for field in fields(Settings)] + ["updates", "protocol"]
+_KEYWORDS = [field.name for field in fields(Settings)] + ["updates", "protocol", "learning_rate"]
 _COUNTS = [
     "purchase_size",
     "buy_every",
@@ -87,6 +87,10 @@ def configure(task: AnyTask, **keywords: Any) -> tuple[AnyTask, Settings]:
     given.setdefault("budget", task.budget)
     to_units("budget", given["budget"])
     given["update"] = get_rule(given.get("update", "ogd" if generated else "paper-adam"))
+    if "learning_rate" in given:
+        if given["update"].optimiser == "ogd":
+            raise InputError("OGD's step follows from its `lipschitz`; learning_rate is for the other rules")
+        given["update"] = replace(given["update"], learning_rate=given.pop("learning_rate"))
     given["device"] = choose_device(given.get("device"))
     settings = Settings(**_with_schedule(task, given))
     require_choice("estimator", settings.estimator, ESTIMATORS)

@@ -1,5 +1,7 @@
 """An episode's world on real data: a pool whose labels are hidden until bought, and a learner."""
 
+from functools import cached_property
+
 import numpy as np
 
 from adc_gym.data.split import Split, shuffle_by_source
@@ -83,11 +85,15 @@ class DataSimulation:
         return np.array([self._reward_score - before])
 
     def test_scores(self, *, quick: bool = False) -> np.ndarray:
-        """Each source's test score, shape (1, K). `quick` uses 200 items a source, at training precision."""
-        test = self._task.test
+        """Each source's test score, shape (1, K). `quick` uses about 2,000 items, at training precision."""
         # Its own generator, so that looking at the test split never changes the episode.
         with PrivateRandomness(0, self._settings.device).active():
-            return self.learner.score(test.subset(test.ranks < 200) if quick else test, exact=not quick)[None]
+            return self.learner.score(self._test_sample if quick else self._task.test, exact=not quick)[None]
+
+    @cached_property
+    def _test_sample(self) -> Split:
+        test = self._task.test
+        return test.subset(test.ranks < max(2000 // len(self._starts), 10)).loaded(self._settings.device)
 
     def _collect(self, source: int, amount: int) -> None:
         first = self._starts[source] + self.collection.shelves.counts[source]
@@ -98,9 +104,7 @@ class DataSimulation:
         """The items that would arrive last, on the device, so the reward changes no earlier purchase."""
         ends = self._starts + self._task.sizes
         index = np.concatenate([self._arrivals[end - n : end] for end, n in zip(ends, amounts, strict=True)])
-        pool = self._task.pool
-        inputs = pool.take_inputs(index).to(self._settings.device)
-        return Split(inputs, pool.take_labels(index), np.arange(len(index)), pool.sources[index])
+        return self._task.pool.subset(index).loaded(self._settings.device)
 
     def _worst_reward_score(self) -> float:
         scores = self._task.metric.sign * self.learner.score(self._reward_split)

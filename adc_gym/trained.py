@@ -10,13 +10,15 @@ import safetensors.torch
 import torch
 from torch import nn
 
+from adc_gym.data.encoders import ImageEncoder, TableEncoder, encode_new, encoder_from_json, encoder_to_json
 from adc_gym.data.split import as_tensor
 from adc_gym.errors import InputError
 from adc_gym.learning.devices import PrivateRandomness, choose_device
 from adc_gym.learning.runner import Runner
+from adc_gym.tasks.assemble import SizedFactory, own_factory
 from adc_gym.tasks.generated import GeneratedTask
 from adc_gym.tasks.models import Architecture
-from adc_gym.tasks.objectives import Classification
+from adc_gym.tasks.objectives import as_logits
 from adc_gym.tasks.task import ModelFactory, Task
 
 FORMAT = 1
@@ -25,7 +27,7 @@ ModelFiles = dict[str, bytes]
 
 
 class TrainedModel:
-    """A module with the class names that it was trained with.
+    """A module with the preprocessing and class names that it was trained with.
 
     Attributes:
         module: The network, in evaluation mode.
@@ -44,7 +46,8 @@ class TrainedModel:
             )
         self._runner = Runner(choose_device(device))
         with PrivateRandomness(0, torch.device("cpu")).active():
-            self.module = (model or Architecture(**card["architecture"]))()
+            own = model is not None and own_factory(model, card["sizes"])
+            self.module = (own or Architecture(**card["architecture"]))()
         try:
             self.module.load_state_dict(safetensors.torch.load(files[WEIGHTS]))
         except RuntimeError as error:
@@ -52,27 +55,35 @@ class TrainedModel:
                 f"the saved weights do not fit this model: {' '.join(str(error).split())}"
             ) from error
         self._runner.place(self.module).eval()
-        self.classes: list[str] | None = card["classes"]
+        self.classes: list[str | int] | None = card["classes"]
+        self._encoder = card["encoder"] and encoder_from_json(card["encoder"])
 
-    def outputs(self, data: Any) -> torch.Tensor:
-        """The module's raw outputs, for inputs like those it was trained on."""
-        inputs = as_tensor(data)
+    def outputs(self, data: Any, *, encoding: str | None = None) -> torch.Tensor:
+        """The module's raw outputs for data of the form that it was trained on; see docs/data.md."""
+        if isinstance(self._encoder, ImageEncoder | TableEncoder):
+            inputs, count = encode_new(self._encoder, data, encoding)
+        else:
+            array = data if isinstance(data, torch.Tensor) else np.asarray(data)
+            inputs, count = self._encoder.encode(array) if self._encoder else array, len(array)
+        if not count:
+            raise InputError("there is nothing to predict")
+        size = self._runner.chunk_size(as_tensor(inputs[np.arange(1)]).shape[1:])
+        chunks = (as_tensor(inputs[ids]) for ids in np.split(np.arange(count), range(size, count, size)))
         with self._runner.scoring(self.module):
-            chunks = inputs.split(self._runner.chunk_size(inputs.shape[1:]))
             return torch.cat([self.module(self._runner.convert(chunk)).cpu() for chunk in chunks])
 
-    def predict(self, data: Any) -> np.ndarray:
+    def predict(self, data: Any, *, encoding: str | None = None) -> np.ndarray:
         """A class name or a number for each item."""
-        outputs = self.outputs(data)
+        outputs = self.outputs(data, encoding=encoding)
         if self.classes is None:
             return (outputs.squeeze(1) if outputs.ndim == 2 else outputs).numpy()
-        return np.array(self.classes)[outputs.argmax(1).numpy()]
+        return np.array(self.classes)[as_logits(outputs).argmax(1).numpy()]
 
-    def predict_proba(self, data: Any) -> np.ndarray:
+    def predict_proba(self, data: Any, *, encoding: str | None = None) -> np.ndarray:
         """Class probabilities, shape (n, classes), in the order of `classes`."""
         if self.classes is None:
             raise InputError("only a classifier has probabilities; use predict")
-        return self.outputs(data).softmax(1).numpy()
+        return as_logits(self.outputs(data, encoding=encoding)).softmax(1).numpy()
 
 
 def load_model(
@@ -86,11 +97,12 @@ def load_model(
 
 
 def model_files(task: Task | GeneratedTask, module: nn.Module) -> ModelFiles:
-    classifies = isinstance(task, Task) and isinstance(task.objective, Classification)
     card = {
         "format": FORMAT,
         "architecture": asdict(task.model) if isinstance(task.model, Architecture) else None,
-        "classes": task.objective.classes if classifies else None,  # type: ignore[union-attr]
+        "sizes": task.model.keywords if isinstance(task.model, SizedFactory) else {},
+        "classes": task.classes,
+        "encoder": task.encoder and encoder_to_json(task.encoder),
     }
     # safetensors refuses tensors that share memory or are not contiguous.
     state = {

@@ -1,5 +1,6 @@
 import gymnasium as gym
 import numpy as np
+from PIL import Image
 from torch import nn
 
 from adc_gym.data.split import Split
@@ -73,3 +74,14 @@ def observation(loss, counts, support=None, available=None, buying=1):
         "buying": np.array([buying], np.float32),
         "remaining": np.array([0.5], np.float32),
     }
+
+
+def write_images(root, count=10):
+    """class/file folders of dark and light noise."""
+    rng = np.random.default_rng(0)
+    for label, low in [("dark", 0), ("light", 150)]:
+        (root / label).mkdir(parents=True)
+        for index in range(count):
+            Image.fromarray(rng.integers(low, low + 100, (12, 12, 3), np.uint8)).save(
+                root / label / f"{index}.png"
+            )

@@ -4,7 +4,7 @@ import argparse
 import sys
 from typing import Any
 
-from adc_gym.cli import options
+from adc_gym.cli import data, options
 
 
 def add_commands(commands: Any) -> None:
@@ -30,7 +30,7 @@ def add_commands(commands: Any) -> None:
     compare.set_defaults(command=lambda given: _compare(given, given.agents, given.seeds, given.budgets))
 
     for parser in (run, compare):
-        options.add_task_options(parser)
+        data.add_task_options(parser)
         options.add_settings(parser)
         options.add_sweep_options(parser)
 
@@ -41,7 +41,7 @@ def _compare(
     from adc_gym.experiments.compare import compare
 
     settings = options.settings_from(given) | options.sweep_options_from(given)
-    return report(compare(options.task_from(given), agents, seeds=seeds, budgets=budgets, **settings))
+    return report(compare(data.task_from(given), agents, seeds=seeds, budgets=budgets, **settings))
 
 
 def report(comparison: Any) -> int:

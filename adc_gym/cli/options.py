@@ -24,25 +24,12 @@ def names_help(kind: str) -> str:
     return f"{', '.join(builtin_names(kind))}, or module:attribute"
 
 
-def add_task_options(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("task")
-    group.add_argument("--task", help=f"{names_help('task')} (default: generated)")
-    group.add_argument(
-        "--data-dir", help="where named data sets are kept (default: $ADC_DATA_DIR or ~/.cache/adc-gym)"
-    )
-
-
-def task_from(arguments: argparse.Namespace) -> Any:
-    from adc_gym.settings import load_task
-
-    return load_task(arguments.task or "generated", arguments.data_dir)
-
-
 _SETTINGS: dict[str, tuple[type, str]] = {
     "budget": (float, "all labels, the warm-up included; in money if sources have prices"),
     "protocol": (str, "paper: the paper's schedule, model and update rule"),
     "update": (str, "the update rule that all runs share; see docs/agents.md"),
     "updates": (int, "gradient steps in all"),
+    "learning_rate": (float, "in place of the update rule's own"),
     "purchase_size": (int, "labels per purchase"),
     "buy_every": (int, "steps from one purchase to the next"),
     "updates_per_step": (int, "gradient steps per step"),

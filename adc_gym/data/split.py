@@ -43,15 +43,20 @@ class Split:
     def take_labels(self, index: np.ndarray) -> Tensor:
         return as_tensor(self.labels[self.ids[index]])
 
+    def loaded(self, device: torch.device) -> "Split":
+        """The same items read once, with their inputs on the device."""
+        index = np.arange(len(self))
+        return Split(self.take_inputs(index).to(device), self.take_labels(index), index, self.sources)
+
     @cached_property
     def ranks(self) -> np.ndarray:
         """Each item's place, from 0, in a fixed shuffle of its source."""
         return ranks_within(self.sources, np.random.default_rng(0))
 
-    def hold_out(self, share: float) -> tuple["Split", "Split"]:
-        """Split off a share of every source, always the same items. A source keeps at least one."""
+    def hold_out(self, share: float, most: float = np.inf) -> tuple["Split", "Split"]:
+        """Split off a share of every source, always the same items. A source of one item keeps it."""
         sizes = np.bincount(self.sources)
-        held = self.ranks < np.minimum(np.ceil(share * sizes), sizes - 1)[self.sources]
+        held = self.ranks < np.minimum(np.ceil(share * sizes), sizes - 1).clip(max=most)[self.sources]
         return self.subset(~held), self.subset(held)
 
 

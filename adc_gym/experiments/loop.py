@@ -92,8 +92,15 @@ class AgentRun:
         simulation, names = episodes.simulation, task.source_names
         collected: dict[str, list[Any]]
         if isinstance(simulation, DataSimulation):
-            collection = simulation.collection
-            collected, extras = {"id": collection.ids, "source": [names[k] for k in collection.sources]}, {}
+            collection, item_names = simulation.collection, getattr(task, "item_names", None)
+            ids = collection.ids if item_names is None else item_names[collection.ids].tolist()
+            collected, extras = (
+                {
+                    "id": [i if isinstance(i, int) else str(i) for i in ids],
+                    "source": [names[k] for k in collection.sources],
+                },
+                {},
+            )
         else:
             collected, extras = {}, {"regret": float(simulation.regret[0])}
         result = Result(

@@ -53,7 +53,7 @@ class Learner:
         self._chunk_size = self.runner.chunk_size(collection.inputs.shape[1:])
         with self.runner.scoring(model):
             first = self.runner.convert(collection.inputs[: self._chunk_size])
-            self.objective = objective.begin(model, first, collection.labels)
+            objective.check(model, first, collection.labels[: len(first)])
         self.last = self.runner.place(model)
 
         self._parameters = [p for p in model.parameters() if p.requires_grad]
@@ -65,7 +65,9 @@ class Learner:
         self._generator = torch.Generator(collection.device).manual_seed(seed)
         self._mixture = make_mixture(rule, self.shelves, self._generator)
         self._optimiser = make_optimiser([p.detach() for p in self._parameters], rule, num_updates)
-        self._augments = rule.augment and is_image(collection.inputs)
+        self._augments = rule.augment and objective.tolerates_shifts and is_image(collection.inputs)
+        self.objective, self._adapted_at = objective, 0
+        self._adapt()
 
     @property
     def model(self) -> nn.Module:
@@ -76,6 +78,7 @@ class Learner:
         return self.average if weights == "average" else self.last
 
     def train(self, source: int, num_updates: int) -> None:
+        self._adapt()
         chosen = torch.full((1, 1), source, device=self.collection.device)
         size = self.rule.batch_size
         for done in range(0, num_updates, _UPDATES_AT_ONCE):
@@ -85,6 +88,11 @@ class Learner:
                 inputs = shift(inputs, self._generator)
             for batch in zip(self.runner.convert(inputs).split(size), labels.split(size), strict=True):
                 self._update(*batch)
+
+    def _adapt(self) -> None:
+        if len(self.collection) >= 2 * self._adapted_at:
+            self._adapted_at = len(self.collection)
+            self.objective = self.objective.adapt(self.collection.labels, [self.last, self.average])
 
     def _update(self, inputs: Tensor, labels: Tensor) -> None:
         with self.runner.precision():
@@ -122,7 +130,7 @@ class Learner:
                     for chunk in chunks
                 ]
                 with torch.autocast("cpu", enabled=False):
-                    score = float(self.objective.metric.compute(torch.cat(outputs), split.take_labels(index)))
+                    score = self.objective.score(torch.cat(outputs), split.take_labels(index).cpu())
                 # NaN means "unmeasured" here, so a diverged model gets the worst score there is.
                 scores[source] = -self.objective.metric.sign * np.inf if np.isnan(score) else score
         return scores

@@ -52,7 +52,7 @@ RULES = {
     for rule in [
         _OGD,
         replace(_OGD, name="smoothed-ogd", window=8),
-        UpdateRule(name="paper-adam", optimiser="adam", weight_decay=1e-4, augment=True, weights="last"),
+        UpdateRule(name="paper-adam", optimiser="adam", weight_decay=1e-4, weights="last"),
     ]
 }
 

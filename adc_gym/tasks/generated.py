@@ -39,6 +39,7 @@ class GeneratedTask:
     name = "generated"
     budget = 2000
     sources_are_labels = False
+    classes = encoder = None
     metric = Metric(
         "loss", lambda outputs, labels: (outputs - labels).square().mean() / 2, higher_is_better=False
     )
@@ -54,6 +55,9 @@ class GeneratedTask:
     @property
     def model(self) -> Architecture:
         return Architecture("linear", {"in_features": self.num_features, "out_features": 1, "bias": False})
+
+    def describe(self) -> str:
+        return f"generated: least squares on {self.num_features} features from {self.num_sources} sources"
 
     def draw(self, num_problems: int, rng: np.random.Generator) -> Problems:
         """Draw problems in which one hard source pulls against the rest.

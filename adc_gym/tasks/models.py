@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 
@@ -11,7 +12,23 @@ class Centre(nn.Module):
     """Moves pixels in [0, 1] to about zero mean and unit spread, by constants that fit no data set."""
 
     def forward(self, images: Tensor) -> Tensor:
-        return (images - 0.4) / 0.3
+        return (images.float() - 0.4).div_(0.3)
+
+
+class Rescale(nn.Module):
+    """Turns standardised outputs into the labels' units."""
+
+    def __init__(self, num_outputs: int) -> None:
+        super().__init__()
+        self.mean = nn.Buffer(torch.zeros(num_outputs))
+        self.spread = nn.Buffer(torch.ones(num_outputs))
+
+    def fit(self, mean: Tensor, spread: Tensor) -> None:
+        self.mean.copy_(mean.flatten())
+        self.spread.copy_(spread.flatten())
+
+    def forward(self, outputs: Tensor) -> Tensor:
+        return outputs * self.spread + self.mean
 
 
 def cnn(shape: list[int], num_outputs: int, widths: list[int], batch_norm: bool) -> nn.Module:
@@ -29,22 +46,76 @@ def cnn(shape: list[int], num_outputs: int, widths: list[int], batch_norm: bool)
     return nn.Sequential(*layers, nn.Flatten(), nn.Linear(channels * height * width, num_outputs))
 
 
-_BUILDERS: dict[str, Callable[..., nn.Module]] = {"cnn": cnn, "linear": nn.Linear}
+class TableNet(nn.Module):
+    """One hidden layer over the features, beside a bag of the hashed words that follow them in each row."""
+
+    def __init__(
+        self,
+        num_features: int,
+        num_outputs: int,
+        hidden: int,
+        num_buckets: int = 0,
+        mean: list[float] | None = None,
+        spread: list[float] | None = None,
+    ) -> None:
+        super().__init__()
+        self.num_features = num_features
+        self.mean = nn.Buffer(torch.tensor(mean or [0.0]))
+        self.spread = nn.Buffer(torch.tensor(spread or [1.0]))
+        self.dense = self.words = None
+        width = 0
+        if num_features:
+            layers = [nn.Linear(num_features, hidden), nn.ReLU(), nn.Dropout(0.3)] if hidden else []
+            self.dense, width = nn.Sequential(*layers), hidden or num_features
+        if num_buckets:
+            size = min(max(num_outputs, 4), 32)
+            # From zero, so that a word never seen says nothing.
+            self.words = nn.EmbeddingBag(
+                num_buckets, size, mode="sum", _weight=torch.zeros(num_buckets, size)
+            )
+            width += size
+        self.head = nn.Linear(width, num_outputs)
+
+    def forward(self, rows: Tensor) -> Tensor:
+        rows, parts = rows.flatten(1).float(), []
+        if self.dense is not None:
+            features = (rows[:, : self.num_features] - self.mean) / self.spread
+            parts.append(self.dense(features.nan_to_num(0, 0, 0)))
+        if self.words is not None:
+            tokens = rows[:, self.num_features :].long()
+            parts.append(self.words(tokens, per_sample_weights=nn.functional.normalize((tokens > 0).float())))
+        return self.head(torch.cat(parts, 1))
+
+
+_BUILDERS: dict[str, Callable[..., nn.Module]] = {"cnn": cnn, "linear": nn.Linear, "table": TableNet}
+IMAGE_MODELS: dict[str, dict[str, Any]] = {
+    "cnn": {"widths": [32, 64, 128], "batch_norm": True},
+    "plain-cnn": {"widths": [16, 32, 64], "batch_norm": False},
+}
 
 
 @dataclass(frozen=True)
 class Architecture:
-    """A model factory that can be written as JSON."""
+    """A model factory that can be written as JSON. `rescale` is the number of regression outputs, or 0."""
 
     builder: str
     arguments: dict[str, Any] = field(default_factory=dict)
+    rescale: int = 0
 
     def __call__(self) -> nn.Module:
-        return _BUILDERS[self.builder](**self.arguments)
+        model = _BUILDERS[self.builder](**self.arguments)
+        return nn.Sequential(model, Rescale(self.rescale)) if self.rescale else model
+
+    def __str__(self) -> str:
+        sizes = self.arguments
+        if self.builder == "cnn":
+            pixels = " x ".join(map(str, sizes["shape"]))
+            return f"three-layer CNN of widths {sizes['widths']} on {pixels} pixels"
+        dense = f"{'MLP' if sizes.get('hidden') else 'linear'} on {sizes.get('num_features')} features"
+        return " and ".join(
+            [dense] * bool(sizes.get("num_features")) + ["bag of words"] * bool(sizes.get("num_buckets"))
+        )
 
 
 def image_model(name: str, shape: tuple[int, ...], num_outputs: int) -> Architecture:
-    widths, batch_norm = {"cnn": ([32, 64, 128], True), "plain-cnn": ([16, 32, 64], False)}[name]
-    return Architecture(
-        "cnn", {"shape": list(shape), "num_outputs": num_outputs, "widths": widths, "batch_norm": batch_norm}
-    )
+    return Architecture("cnn", {"shape": list(shape), "num_outputs": num_outputs, **IMAGE_MODELS[name]})

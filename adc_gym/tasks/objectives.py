@@ -1,12 +1,17 @@
 """What it means to do well on an item. Kinds of task differ only here and in their models."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+
+from adc_gym.errors import InputError
+from adc_gym.tasks.models import Rescale
+
+Loss = Callable[[Tensor, Tensor], Tensor]
 
 
 @dataclass(frozen=True)
@@ -22,13 +27,6 @@ class Metric:
         return 1 if self.higher_is_better else -1
 
 
-def _accuracy(outputs: Tensor, labels: Tensor) -> Tensor:
-    return ((outputs.argmax(1) == labels) & outputs.isfinite().all(1)).double().mean()
-
-
-ACCURACY = Metric("accuracy", _accuracy)
-
-
 @dataclass(frozen=True)
 class Objective:
     """A per-item loss and a score. Subclass it for a new kind of task.
@@ -36,27 +34,60 @@ class Objective:
     Attributes:
         metric: The score of a source.
         loss: Maps a batch of outputs and labels to one loss per item.
+        unit: Losses are divided by this, so that the labels' units do not matter to rules and agents.
     """
 
     metric: Metric
-    loss: Callable[[Tensor, Tensor], Tensor]
+    loss: Loss
+    unit: float = 1.0
 
     tolerates_bfloat16 = False
+    tolerates_shifts = False  # Whether a slightly moved image keeps its label.
 
-    def begin(self, model: nn.Module, inputs: Tensor, labels: Tensor) -> "Objective":
-        """The objective for one episode, given the first labels bought."""
+    def check(self, model: nn.Module, inputs: Tensor, labels: Tensor) -> None:
+        """Raise a clear error if the model or the loss does not fit the data."""
+        try:
+            outputs = self.predict(model, inputs)
+        except (RuntimeError, AttributeError, IndexError) as error:
+            raise InputError(
+                f"the model must turn a {inputs.dtype} batch of shape {tuple(inputs.shape)} "
+                f"into a tensor: {error}"
+            ) from error
+        self._check_outputs(outputs, labels)
+        if (shape := self.loss(*self._paired(outputs, labels)).shape)[:1] != (len(labels),):
+            raise InputError(
+                f"the loss gave shape {tuple(shape)} for {len(labels)} items; it must give one value "
+                "per item, as with reduction='none'"
+            )
+
+    def adapt(self, labels: Tensor, models: Sequence[nn.Module]) -> "Objective":
+        """The objective for the labels bought so far. Called first and whenever their number doubles."""
         return self
 
     def predict(self, model: nn.Module, inputs: Tensor) -> Tensor:
         return model(inputs).float()
 
     def training_losses(self, model: nn.Module, inputs: Tensor, labels: Tensor) -> Tensor:
-        return self.loss(self.predict(model, inputs), labels)
+        return self._losses(self.predict(model, inputs), labels)
 
     def assess(self, model: nn.Module, inputs: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         """Each item's loss, and its difficulty in [0, 1]."""
-        losses = self.loss(self.predict(model, inputs), labels)
+        losses = self._losses(self.predict(model, inputs), labels)
         return losses, bounded(losses)
+
+    def score(self, outputs: Tensor, labels: Tensor) -> float:
+        return float(self.metric.compute(*self._paired(outputs, labels)))
+
+    def _losses(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        losses = self.loss(*self._paired(outputs, labels))
+        losses = losses if losses.ndim == 1 else losses.flatten(1).mean(1)
+        return losses if self.unit == 1 else losses / self.unit
+
+    def _paired(self, outputs: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        return outputs, labels
+
+    def _check_outputs(self, outputs: Tensor, labels: Tensor) -> None:
+        pass
 
 
 def bounded(losses: Tensor) -> Tensor:
@@ -64,16 +95,81 @@ def bounded(losses: Tensor) -> Tensor:
     return -torch.expm1(-losses.clamp(min=0))
 
 
+def mean_loss(loss: Loss, outputs: Tensor, labels: Tensor) -> Tensor:
+    return loss(outputs, labels).mean()
+
+
+def as_logits(outputs: Tensor) -> Tensor:
+    """One logit per class; a single output is taken as the logit of the second of two."""
+    return outputs if outputs.ndim == 2 and outputs.shape[1] > 1 else F.pad(outputs.reshape(-1, 1), (1, 0))
+
+
 def cross_entropy(outputs: Tensor, labels: Tensor) -> Tensor:
-    return F.cross_entropy(outputs, labels, reduction="none")
+    return F.cross_entropy(as_logits(outputs), labels, reduction="none")
+
+
+def accuracy(outputs: Tensor, labels: Tensor) -> Tensor:
+    logits = as_logits(outputs)
+    return ((logits.argmax(1) == labels) & ~logits.isnan().any(1)).double().mean()
 
 
 @dataclass(frozen=True)
 class Classification(Objective):
     """One class index per item; the model gives one logit per class."""
 
-    metric: Metric = ACCURACY
-    loss: Callable[[Tensor, Tensor], Tensor] = cross_entropy
-    classes: tuple[str, ...] = ()
+    metric: Metric = Metric("accuracy", accuracy)
+    loss: Loss = cross_entropy
+    classes: tuple[str | int, ...] = ()
 
     tolerates_bfloat16 = True
+    tolerates_shifts = True
+
+    def _check_outputs(self, outputs: Tensor, labels: Tensor) -> None:
+        count = len(self.classes)
+        if outputs.ndim > 2 or as_logits(outputs).shape != (len(labels), count):
+            raise InputError(
+                f"the model gave shape {tuple(outputs.shape)} for {len(labels)} items, but there are {count} "
+                "classes; give it one output per class, or pass kind='regression'"
+            )
+
+
+def squared_error(outputs: Tensor, labels: Tensor) -> Tensor:
+    return (outputs - labels).square()
+
+
+def root_mean_squared_error(outputs: Tensor, labels: Tensor) -> Tensor:
+    return (outputs - labels).double().square().mean().sqrt()
+
+
+@dataclass(frozen=True)
+class Regression(Objective):
+    """Numbers as labels. The unit of loss is what predicting the mean of the bought labels costs."""
+
+    metric: Metric = Metric("RMSE", root_mean_squared_error, higher_is_better=False)
+    loss: Loss = squared_error
+    spread: float = 0.0
+
+    def adapt(self, labels: Tensor, models: Sequence[nn.Module]) -> "Regression":
+        mean, spreads = labels.mean(0), labels.std(0, correction=0)
+        spread = float(spreads.mean())
+        if self.spread and self.spread / 2 < spread < self.spread * 2:
+            return self  # Moving the outputs disturbs training, so it needs a good reason.
+        for module in (module for model in models for module in model.modules()):
+            if isinstance(module, Rescale):
+                module.fit(mean, spreads.where(spreads > 0, 1))
+        try:
+            unit = abs(float(self.loss(mean.expand_as(labels), labels).mean()))
+        except (RuntimeError, IndexError, ValueError):  # A user's loss on outputs unlike the labels.
+            unit = 1.0
+        return replace(self, spread=spread, unit=unit if 0 < unit < torch.inf else 1.0)
+
+    def _paired(self, outputs: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        """Shapes (n, 1) and (n,) would broadcast to (n, n) without a word."""
+        return outputs.reshape(labels.shape) if outputs.numel() == labels.numel() else outputs, labels
+
+    def _check_outputs(self, outputs: Tensor, labels: Tensor) -> None:
+        if self.loss is squared_error and outputs.numel() != labels.numel():
+            raise InputError(
+                f"the model gave shape {tuple(outputs.shape)} for regression labels of shape "
+                f"{tuple(labels.shape)}; if they are classes, pass kind='classification'"
+            )

@@ -5,10 +5,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from torch import nn
 
-from adc_gym.data.split import Split
-from adc_gym.tasks.objectives import Metric, Objective
+from adc_gym.data.encoders import Encoder
+from adc_gym.data.split import Rows, Split
+from adc_gym.data.tables import listed
+from adc_gym.tasks.models import Architecture
+from adc_gym.tasks.objectives import Classification, Metric, Objective
 
 ModelFactory = Callable[[], nn.Module]
 
@@ -28,6 +32,9 @@ class Task:
         budget: The budget when the user names none.
         sources_are_labels: Whether choosing a source reveals the label.
         paper: The settings of `protocol="paper"` on this task.
+        encoder: Turns new data into inputs; it is saved with the model.
+        item_names: What the user calls each item, by id: a row number or a path.
+        notes: What was understood of the data.
     """
 
     name: str
@@ -40,6 +47,9 @@ class Task:
     budget: float = 2000
     sources_are_labels: bool = False
     paper: Mapping[str, Any] = field(default_factory=dict)
+    encoder: Encoder | None = None
+    item_names: Rows | None = None
+    notes: tuple[str, ...] = ()
 
     @property
     def metric(self) -> Metric:
@@ -49,6 +59,24 @@ class Task:
     def sizes(self) -> np.ndarray:
         """The number of items on sale in each source."""
         return np.bincount(self.pool.sources, minlength=len(self.source_names))
+
+    @property
+    def classes(self) -> tuple[str | int, ...] | None:
+        return self.objective.classes if isinstance(self.objective, Classification) else None
+
+    def describe(self) -> str:
+        """The columns, classes, model and sources, for the user to check."""
+        kind = type(self.objective).__name__.lower()
+        classes = f" into {len(self.classes)} classes ({listed(self.classes, 12)})" if self.classes else ""
+        model = str(self.model) if isinstance(self.model, Architecture) else "your own"
+        if backbone := getattr(self.encoder, "backbone", None):
+            model += f" from {backbone}, frozen"
+        tested = np.bincount(self.test.sources, minlength=len(self.source_names))
+        sources = pd.DataFrame({"on sale": self.sizes, "test": tested}, index=list(self.source_names))
+        if self.prices:
+            sources["price"] = [self.prices.get(name, 1) for name in self.source_names]
+        lines = [f"{self.name}: {kind}{classes}", *self.notes, f"Model: {model}"]
+        return "\n".join([*lines, sources.to_string(max_rows=30)])
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Task":
         return self  # Gymnasium deep-copies an environment's keywords; a task is never changed.

@@ -1,0 +1,111 @@
+"""Reading a column's cells as names, numbers or dates."""
+
+import re
+
+import numpy as np
+import pandas as pd
+from pandas.api.types import is_bool_dtype, is_float_dtype, is_numeric_dtype
+
+from adc_gym.data.tables import Table
+from adc_gym.errors import InputError
+
+# Words such as NA and None mean "missing" among numbers only: a region or a class may have that name.
+_NO_NUMBER = ["na", "n/a", "#n/a", "nan", "null", "none", "-", "--", "."]
+_DECORATION = "[$€£¥%'\u2019 \u00a0\u202f]"
+
+
+def _number_pattern(decimal: str, thousands: str) -> str:
+    return rf"[-+]?((\d+|[1-9]\d{{0,2}}(\{thousands}\d{{3}})+)(\{decimal}\d*)?|\{decimal}\d+)([eE][-+]?\d+)?"
+
+
+_PATTERNS = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}
+
+
+def to_text(column: pd.Series) -> pd.Series:
+    """Trimmed text, NA where the cell is empty or `?`. A whole number reads the same however it is stored."""
+    text = column.astype("string[pyarrow]").str.strip()
+    if is_float_dtype(column) or column.dtype == object:
+        text = text.str.replace(r"^(-?\d+)\.0$", r"\1", regex=True)
+    return text.mask(text.isin(["", "?"]))
+
+
+def to_codes(column: pd.Series) -> tuple[np.ndarray, list[str]]:
+    """Each cell's index into the column's names, which are in natural order; -1 where it is missing."""
+    codes, distinct = pd.factorize(column)
+    text = to_text(pd.Series(distinct))
+    if text.dropna().str.fullmatch(r"-?\d+([.,]0{1,2})?").all():  # A spreadsheet may write 1 as 1.0.
+        text = text.str.replace(r"[.,]0+$", "", regex=True)
+    names = sorted(set(text.dropna()), key=natural_order)
+    return np.append(pd.Index(names).get_indexer(text), -1)[codes], names
+
+
+def natural_order(name: str) -> list[tuple[int, str]]:
+    """Sorts camera 2 before camera 10."""
+    return [(int(part) if part.isdecimal() else -1, part) for part in re.split(r"(\d{1,18})", name)]
+
+
+def _number_text(column: pd.Series) -> pd.Series:
+    text = to_text(column)
+    return (
+        text.mask(text.str.lower().isin(_NO_NUMBER))
+        .str.replace(_DECORATION, "", regex=True)
+        .str.replace("\u2212", "-")
+    )
+
+
+def share_of_numbers(column: pd.Series) -> float:
+    """The share of the filled cells that are numbers."""
+    if is_numeric_dtype(column) and not is_bool_dtype(column):
+        return 1.0
+    text = _number_text(column).dropna()
+    return float(text.str.fullmatch(f"({_PATTERNS['.']}|{_PATTERNS[',']})").mean()) if len(text) else 0.0
+
+
+def to_numbers(table: Table, name: str) -> np.ndarray:
+    """float64, with NaN where the cell is missing."""
+    column = table.column(name)
+    if is_numeric_dtype(column):
+        values = column.to_numpy(float, na_value=np.nan)
+    else:
+        values = _parse_numbers(table, name)
+    if np.isinf(values).any():
+        raise InputError(f"{table.place(name, int(np.isinf(values).argmax()))}: the value is infinite")
+    return values
+
+
+def _parse_numbers(table: Table, name: str) -> np.ndarray:
+    column = table.column(name)
+    if table.decimal == "." or not (table.decimal or table.semicolons):
+        try:  # Plain numbers, by far the most common, need no patterns.
+            return to_text(column).astype("float64[pyarrow]").to_numpy(float, na_value=np.nan)
+        except ValueError:
+            pass
+    text = _number_text(column)
+    marks = [table.decimal] if table.decimal else [".", ","]
+    fits = {mark: text.str.fullmatch(_PATTERNS[mark]).fillna(True).to_numpy(bool) for mark in marks}
+    mark = max(marks, key=lambda each: fits[each].sum())
+    if not fits[mark].all():
+        row = int(fits[mark].argmin())
+        raise InputError(
+            f"{table.place(name, row)}: {column.iloc[row]!r} is not a number like the rest of the column; "
+            f"correct it, or pass --columns '{name}=categorical'"
+        )
+    unclear = text.str.contains("[.,]" if table.semicolons else ",").fillna(False).to_numpy(bool)
+    if len(marks) == 2 and fits["."].all() and fits[","].all() and unclear.any():
+        row = int(unclear.argmax())
+        raise InputError(
+            f"{table.place(name, row)}: {column.iloc[row]!r} may have a decimal mark or a thousands "
+            "separator; pass --decimal , or --decimal ."
+        )
+    plain = text.str.replace("," if mark == "." else ".", "").str.replace(",", ".").str.removeprefix("+")
+    return plain.astype("float64[pyarrow]").to_numpy(float, na_value=np.nan)
+
+
+def to_days(table: Table, name: str) -> np.ndarray:
+    """ISO dates and times as days since 1970, with NaN where the cell is missing."""
+    text = to_text(table.column(name))
+    dates = pd.to_datetime(text, format="ISO8601", utc=True, errors="coerce")
+    if (bad := (dates.isna() & text.notna()).to_numpy(bool)).any():
+        row = int(bad.argmax())
+        raise InputError(f"{table.place(name, row)}: {text.iloc[row]!r} is not a date like 2024-01-31")
+    return ((dates - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1)).to_numpy(float, na_value=np.nan)

@@ -1,0 +1,233 @@
+"""From a user's data to model inputs. An encoder is fitted on pool inputs and saved with the model."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from PIL import Image
+
+from adc_gym.data.backbones import FeatureRows
+from adc_gym.data.cells import to_codes, to_days, to_numbers, to_text
+from adc_gym.data.images import ImageColumn, is_image_cell, list_images
+from adc_gym.data.split import Rows, ragged_range
+from adc_gym.data.tables import Table, read_table
+from adc_gym.errors import InputError
+
+MAX_CATEGORIES = 100  # Per column; rarer values share the code of unseen ones.
+NUM_BUCKETS = 2**16
+NUM_TOKENS = 256
+LARGEST_DEFAULT_SIDE = 64
+
+
+@dataclass(frozen=True)
+class ImageEncoder:
+    """Gives uint8 images of shape (3, height, width), or a backbone's features."""
+
+    column: str
+    height: int
+    width: int
+    backbone: str | None = None
+
+    @classmethod
+    def fit(cls, pool: Table, column: str, side: int | None, backbone: str | None) -> "ImageEncoder":
+        """Keeps the typical image's shape, with a longer side of `side`; by default its own, up to 64."""
+        images = ImageColumn(pool, column)
+        rows = np.unique(np.linspace(0, len(pool) - 1, 15).astype(int))
+        typical = np.median([images.read(row, LARGEST_DEFAULT_SIDE).size for row in rows], axis=0)
+        scale = (side or min(typical.max(), LARGEST_DEFAULT_SIDE)) / typical.max()
+        width, height = np.maximum((typical * scale).round(), 1).astype(int).tolist()
+        return cls(column, height, width, backbone)
+
+    @property
+    def columns(self) -> list[str]:
+        return [self.column]
+
+    def encode(self, table: Table) -> Rows:
+        images = ImageColumn(table, self.column)
+        images.check_files()
+        if self.backbone:
+            return FeatureRows("image", self.backbone, partial(images.read, at_least=256), len(table))
+        return _Pixels(images, self.width, self.height)
+
+
+@dataclass(frozen=True)
+class _Pixels:
+    images: ImageColumn
+    width: int
+    height: int
+
+    def __getitem__(self, ids: np.ndarray) -> np.ndarray:
+        pixels = np.empty((len(ids), 3, self.height, self.width), np.uint8)
+        for index, row in enumerate(ids):
+            image = self.images.read(row, max(self.width, self.height))
+            resized = image.resize((self.width, self.height), Image.Resampling.BILINEAR)
+            pixels[index] = np.asarray(resized).transpose(2, 0, 1)
+        return pixels
+
+
+@dataclass(frozen=True)
+class TableEncoder:
+    """Gives float32 vectors: standardised numbers, missing-value flags, one-hot categories, then text.
+
+    Text is a backbone's features, or else the hashed ids of its words and word pairs, padded with 0.
+
+    Attributes:
+        numbers: Per column its `kind`, `mean`, `spread`, and whether it has a missing-value `flag`.
+        categories: Per column the values that get an input of their own.
+        decimal: The decimal mark, if the user named it.
+    """
+
+    numbers: dict[str, dict[str, Any]]
+    categories: dict[str, list[str]]
+    text: list[str]
+    backbone: str | None = None
+    decimal: str | None = None
+
+    @classmethod
+    def fit(
+        cls, table: Table, pool: np.ndarray, kinds: Mapping[str, str], backbone: str | None
+    ) -> "TableEncoder":
+        """All statistics come from the rows in `pool`."""
+        numbers, categories = {}, {}
+        for name, kind in kinds.items():
+            if kind in _READERS:
+                values = _READERS[kind](table, name)[pool]
+                known = values[~np.isnan(values)]
+                mean, spread = (float(known.mean()), float(known.std())) if len(known) else (0.0, 0.0)
+                numbers[name] = {
+                    "kind": kind,
+                    "mean": mean,
+                    "spread": spread or 1.0,
+                    "flag": len(known) < len(pool),
+                }
+            elif kind == "categorical":
+                codes, names = to_codes(table.column(name).iloc[pool])
+                common = np.argsort(-np.bincount(codes + 1)[1:], kind="stable")[:MAX_CATEGORIES]
+                categories[name] = [names[code] for code in common]
+        text = [name for name, kind in kinds.items() if kind == "text"]
+        if backbone and not text:
+            raise InputError(f"the pretrained model {backbone!r} needs a text or an image column")
+        return cls(numbers, categories, text, backbone, table.decimal)
+
+    @property
+    def columns(self) -> list[str]:
+        return [*self.numbers, *self.categories, *self.text]
+
+    @property
+    def num_tokens(self) -> int:
+        return NUM_TOKENS if self.text and not self.backbone else 0
+
+    def encode(self, table: Table) -> Rows:
+        numbers = np.empty((len(table), len(self.numbers)), np.float32)
+        for index, (name, each) in enumerate(self.numbers.items()):
+            # The limit keeps one wild value from swamping a batch.
+            numbers[:, index] = ((_READERS[each["kind"]](table, name) - each["mean"]) / each["spread"]).clip(
+                -20, 20
+            )
+        codes = np.empty((len(table), len(self.categories)), np.int8)
+        for index, (name, known) in enumerate(self.categories.items()):
+            own, names = to_codes(table.column(name))
+            codes[:, index] = np.append(
+                pd.Index(known, dtype=object).get_indexer(pd.Index(names, dtype=object)), -1
+            )[own]
+        text: Rows | None = None
+        if self.text:
+            first, *rest = (to_text(table.column(name)).fillna("") for name in self.text)
+            joined = (first.str.cat([each.array for each in rest], sep=" ") if rest else first).array
+            text = (
+                FeatureRows("text", self.backbone, joined.__getitem__, len(table))
+                if self.backbone
+                else _Tokens(joined)
+            )
+        return _Vectors(self, numbers, codes, text)
+
+
+_READERS = {"numeric": to_numbers, "date": to_days}
+
+
+class _Vectors:
+    """Keeps categories as codes and expands only the rows asked for."""
+
+    def __init__(
+        self, encoder: TableEncoder, numbers: np.ndarray, codes: np.ndarray, text: Rows | None
+    ) -> None:
+        self._numbers, self._codes, self._text = numbers, codes, text
+        self._flagged = np.array([each["flag"] for each in encoder.numbers.values()], bool)
+        sizes = np.array([len(values) for values in encoder.categories.values()], int)
+        self._owners, self._values = np.arange(len(sizes)).repeat(sizes), ragged_range(sizes)
+
+    def __getitem__(self, ids: np.ndarray) -> np.ndarray:
+        numbers = self._numbers[ids]
+        missing = np.isnan(numbers)
+        parts = [
+            np.where(missing, 0, numbers),
+            missing[:, self._flagged],
+            self._codes[ids][:, self._owners] == self._values,
+        ]
+        return np.concatenate(
+            parts + ([] if self._text is None else [self._text[ids]]), axis=1, dtype=np.float32
+        )
+
+
+@cache
+def _hasher() -> Any:
+    from sklearn.feature_extraction.text import HashingVectorizer  # Slow to import, and only text needs it.
+
+    # Scripts without spaces count each character as a word.
+    words = r"[\u0e00-\u0e7f\u3040-\u9fff]|\w+|[!?]"
+    return HashingVectorizer(n_features=NUM_BUCKETS - 1, ngram_range=(1, 2), token_pattern=words, norm=None)
+
+
+@dataclass(frozen=True)
+class _Tokens:
+    texts: Any
+
+    def __getitem__(self, ids: np.ndarray) -> np.ndarray:
+        """A longer text keeps its lowest hashes: a sample of the whole, and the same words in every text."""
+        hashed = _hasher().transform(list(self.texts[ids])).sorted_indices()
+        lengths = np.diff(hashed.indptr)
+        rows, places = np.arange(len(ids)).repeat(lengths), ragged_range(lengths)
+        tokens, kept = np.zeros((len(ids), NUM_TOKENS), np.float32), places < NUM_TOKENS
+        tokens[rows[kept], places[kept]] = hashed.indices[kept] + 1
+        return tokens
+
+
+@dataclass(frozen=True)
+class ArrayEncoder:
+    """Brings images given as (n, H, W) or (n, H, W, C) into the shape (n, C, H, W), as a view."""
+
+    layout: str
+
+    def encode(self, array: Any) -> Any:
+        return array[:, None] if self.layout == "HW" else array.swapaxes(1, 3).swapaxes(2, 3)
+
+
+Encoder = ImageEncoder | TableEncoder | ArrayEncoder
+
+
+def encoder_to_json(encoder: Encoder) -> dict[str, Any]:
+    return {"type": type(encoder).__name__, **asdict(encoder)}
+
+
+def encoder_from_json(record: Mapping[str, Any]) -> Encoder:
+    types: dict[str, Any] = {each.__name__: each for each in (ImageEncoder, TableEncoder, ArrayEncoder)}
+    return types[record["type"]](**{name: value for name, value in record.items() if name != "type"})
+
+
+def encode_new(encoder: ImageEncoder | TableEncoder, data: Any, encoding: str | None) -> tuple[Rows, int]:
+    """Inputs for a DataFrame, a table file, an image folder, or the values of the only input column."""
+    first = encoder.columns[0]
+    if isinstance(data, str | Path) and Path(data).is_dir():
+        data = [Path(data, name) for name in list_images(Path(data))]
+    if is_image_cell(data):
+        data = [data]
+    if not isinstance(data, str | Path | pd.DataFrame):
+        cells = list(data)
+        records = bool(cells) and isinstance(cells[0], dict) and not is_image_cell(cells[0])
+        data = pd.DataFrame(cells) if records else pd.Series(cells, dtype=object).to_frame(first)
+    table = read_table(data, encoder.columns, encoding=encoding, decimal=getattr(encoder, "decimal", None))
+    return encoder.encode(table), len(table)

@@ -1,0 +1,117 @@
+"""Images from paths or encoded bytes, read only when asked for, and folders of them."""
+
+import io
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from PIL import Image, ImageOps
+
+from adc_gym.data.tables import Table
+from adc_gym.errors import InputError
+
+MAX_IMAGES = 2_000_000
+SUFFIXES = (".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
+SPLIT_NAMES = {
+    **dict.fromkeys(["train", "training", "pool"], "train"),
+    **dict.fromkeys(["val", "valid", "validation", "dev"], "validation"),
+    **dict.fromkeys(["test", "testing"], "test"),
+}
+
+
+def is_image_cell(cell: Any) -> bool:
+    if isinstance(cell, dict):
+        return "bytes" in cell
+    if isinstance(cell, str | Path):
+        return str(cell).strip().lower().endswith(SUFFIXES)
+    return isinstance(cell, bytes | Image.Image)
+
+
+class ImageColumn:
+    """A table's images. Each is upright, in RGB, and on white where it was transparent."""
+
+    def __init__(self, table: Table, name: str) -> None:
+        self._table = Table(table.column(name).to_frame(), table.name, table.folder.absolute())
+        self._name, self._cells = name, self._table.frame[name].array
+
+    def __len__(self) -> int:
+        return len(self._cells)
+
+    def check_files(self) -> None:
+        """Report a missing file before any training starts."""
+        for row in range(len(self)):
+            if isinstance(source := self._source(row), io.BytesIO | Image.Image):
+                return
+            if not os.path.isfile(source):
+                raise InputError(f"{self._table.place(self._name, row)}: there is no image {source}")
+
+    def read(self, row: int, at_least: int | None = None) -> Image.Image:
+        """`at_least` lets a large JPEG be decoded at a smaller size, which is much faster."""
+        with self._open(row) as image:
+            if at_least:
+                image.draft(None, (2 * at_least, 2 * at_least))
+            return _to_rgb(ImageOps.exif_transpose(image))
+
+    def _source(self, row: int) -> str | io.BytesIO | Image.Image:
+        cell = self._cells[row]
+        if isinstance(cell, dict):  # As Hugging Face stores it.
+            cell = cell.get("bytes") or cell.get("path")
+        if isinstance(cell, bytes):
+            return io.BytesIO(cell)
+        if isinstance(cell, Image.Image):
+            return cell
+        if not isinstance(cell, str | Path) or not str(cell).strip():
+            raise InputError(f"{self._table.place(self._name, row)}: no image")
+        return os.path.join(self._table.folder, str(cell).strip().replace("\\", "/"))
+
+    @contextmanager
+    def _open(self, row: int) -> Iterator[Image.Image]:
+        source = self._source(row)
+        try:
+            with source.copy() if isinstance(source, Image.Image) else Image.open(source) as image:
+                yield image
+        except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+            place = source if isinstance(source, str) else self._table.place(self._name, row)
+            raise InputError(f"{place}: not a readable image ({error})") from error
+
+
+def _to_rgb(image: Image.Image) -> Image.Image:
+    if image.mode.startswith("I"):  # Pillow would clip 16-bit values at 255.
+        image = Image.fromarray((np.asarray(image) // 257).clip(0, 255).astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image.convert("RGB")
+
+
+def list_images(root: Path) -> list[str]:
+    """Sorted relative paths. Hidden files and other kinds of file are passed over."""
+    paths: list[str] = []
+    for folder, folders, files in os.walk(root, followlinks=True):
+        folders[:] = [name for name in folders if not name.startswith((".", "__MACOSX", "@eaDir"))]
+        prefix = "".join(f"{part}/" for part in Path(folder).relative_to(root).parts)
+        paths += [prefix + name for name in files if name.lower().endswith(SUFFIXES) and name[0] != "."]
+        if len(paths) > MAX_IMAGES:
+            raise InputError(f"{root} holds more than the limit of {MAX_IMAGES:,} images")
+    if not paths:
+        raise InputError(f"{root} holds no images ({', '.join(SUFFIXES)})")
+    return sorted(paths)
+
+
+def read_folder(root: Path) -> Table:
+    """[split/][source/]class/file as a table of those columns and `image`, indexed by path."""
+    paths = pd.Series(list_images(root), dtype="string[pyarrow]")
+    depths = paths.str.count("/")
+    depth = int(depths.mode().iloc[-1])
+    if (depths != depth).any():
+        odd, usual = paths[depths != depth].iloc[0], paths[depths == depth].iloc[0]
+        raise InputError(f"{root / odd} lies at another depth than most images, such as {usual}; move it")
+    parts = paths.str.split("/", expand=True).iloc[:, :depth]
+    split = ["split"] if depth > 1 and parts[0].str.lower().isin(SPLIT_NAMES).all() else []
+    if depth - len(split) not in (1, 2):
+        raise InputError(f"{root / paths[0]}: lay the folder out as class/file or source/class/file")
+    frame = parts.set_axis(split + ["source", "label"][len(split) - depth :], axis=1).assign(image=paths)
+    return Table(frame.set_axis(pd.Index(paths), axis=0), str(root), root)

@@ -1,0 +1,153 @@
+"""Tasks from arrays, tensors and torch Datasets. The inputs are never copied."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from PIL import Image
+from torch.utils.data import Dataset, TensorDataset
+from torchvision.transforms.functional import pil_to_tensor
+
+from adc_gym.data.cells import to_codes
+from adc_gym.data.encoders import ArrayEncoder
+from adc_gym.data.split import Split, as_tensor
+from adc_gym.errors import InputError
+from adc_gym.tasks.assemble import MAX_CLASSES, TaskOptions, assemble, class_values, looks_like_classes
+from adc_gym.tasks.task import Task
+
+
+def task_from_arrays(
+    inputs: Any, labels: Any, sources: Any, *, test: tuple[Any, Any, Any] | None = None, **options: Any
+) -> Task:
+    """A task from an input, a label and a source per item.
+
+    Args:
+        inputs: An array or tensor with items along its first axis.
+        labels: Class names, class indices or numbers. Float labels mean regression.
+        sources: Each item's source, by name or number.
+        test: Inputs, labels and sources to test on. Without them a share of each source is held out.
+        **options: See `TaskOptions`.
+    """
+    chosen = TaskOptions(**options)
+    if chosen.backbone:
+        raise InputError(
+            f"unknown model {chosen.backbone!r} for arrays; pass a factory, or use task_from_table"
+        )
+    parts = [(inputs, labels, sources), *([test] if test else [])]
+    arrays = [_as_rows(each[0]) for each in parts]
+    for rows, (_, *others) in zip(arrays, parts, strict=True):
+        if {len(other) for other in others} != {len(rows)} or not len(rows):
+            raise InputError(
+                f"there are {len(rows)} inputs, {len(others[0])} labels and {len(others[1])} sources"
+            )
+    encoder = None if chosen.has_own_model or chosen.model in ("mlp", "linear") else _image_layout(arrays[0])
+    source_codes, source_names = _codes("source", np.concatenate([_numpy(each[2]) for each in parts]))
+    targets, classes = _targets(np.concatenate([_numpy(each[1]) for each in parts]), chosen, arrays[0])
+
+    splits, start = [], 0
+    for rows in arrays:
+        own = slice(start, start := start + len(rows))
+        encoded = encoder.encode(rows) if encoder else rows
+        splits.append(Split(encoded, targets[own], np.arange(len(rows)), source_codes[own]))
+    pool, held = splits if test else chosen.hold_out(splits[0])
+    return assemble(chosen, pool, held, source_names, classes, encoder=encoder)
+
+
+def task_from_dataset(
+    dataset: Dataset,
+    sources: Sequence[Any],
+    *,
+    test: tuple[Dataset, Sequence[Any]] | None = None,
+    **options: Any,
+) -> Task:
+    """A task from a Dataset of (input, label) pairs. An item is loaded when it is bought or tested on.
+
+    The labels are read from `dataset.targets` if it has them, and otherwise in one pass over the items.
+    """
+    held = None if test is None else (*_unpack(test[0]), test[1])
+    return task_from_arrays(*_unpack(dataset), sources, test=held, **options)
+
+
+@dataclass(frozen=True)
+class _DatasetInputs:
+    dataset: Any
+
+    def __len__(self) -> int:
+        return len(self.dataset)
+
+    def __getitem__(self, ids: np.ndarray) -> torch.Tensor:
+        items = [self.dataset[index][0] for index in ids.tolist()]
+        tensors = [
+            pil_to_tensor(item) if isinstance(item, Image.Image) else as_tensor(item) for item in items
+        ]
+        if len(shapes := {tuple(tensor.shape) for tensor in tensors}) > 1:
+            raise InputError(
+                f"the dataset's inputs differ in shape ({sorted(shapes)[:2]}); resize or pad them"
+            )
+        return torch.stack(tensors)
+
+
+def _unpack(dataset: Any) -> tuple[Any, Any]:
+    if type(dataset) is TensorDataset:
+        return dataset.tensors[0], dataset.tensors[1]
+    if hasattr(dataset, "targets") and getattr(dataset, "target_transform", None) is None:
+        labels = dataset.targets
+    else:
+        with torch.random.fork_rng(devices=[]):
+            labels = [_numpy(dataset[index][1]) for index in range(len(dataset))]
+    return _DatasetInputs(dataset), labels
+
+
+def _numpy(values: Any) -> np.ndarray:
+    return values.numpy(force=True) if isinstance(values, torch.Tensor) else np.asarray(values)
+
+
+def _as_rows(inputs: Any) -> Any:
+    if isinstance(inputs, _DatasetInputs):
+        return inputs
+    array = inputs if isinstance(inputs, torch.Tensor) else np.asarray(inputs)
+    if isinstance(array, np.ndarray) and array.dtype.kind not in "biuf":
+        raise InputError("inputs must be numbers; for text or mixed columns use task_from_table")
+    if array.ndim < 2:
+        raise InputError(f"inputs need the shape (items, features, ...), not {tuple(array.shape)}")
+    return array
+
+
+def _image_layout(rows: Any) -> ArrayEncoder | None:
+    shape: Any = getattr(rows, "shape", ())
+    if len(shape) == 3 and rows.dtype in (np.uint8, torch.uint8):
+        return ArrayEncoder("HW")
+    return ArrayEncoder("HWC") if len(shape) == 4 and shape[3] <= 4 < shape[1] else None
+
+
+def _codes(role: str, values: np.ndarray) -> tuple[np.ndarray, list[str]]:
+    if values.ndim != 1:
+        raise InputError(f"give one {role} per item, not an array of shape {values.shape}")
+    codes, names = to_codes(pd.Series(values))
+    if (codes < 0).any():
+        raise InputError(f"item {codes.argmin()} has no {role}")
+    return codes, names
+
+
+def _targets(
+    labels: np.ndarray, options: TaskOptions, inputs: Any
+) -> tuple[np.ndarray, tuple[str | int, ...] | None]:
+    whole = labels.dtype.kind in "iu"
+    if whole and labels.shape[1:] == (1,):
+        labels = labels[:, 0]
+    perceptual = getattr(inputs, "ndim", 4) > 2 or options.has_own_model
+    classes = looks_like_classes(labels, perceptual=perceptual) if whole else labels.dtype.kind != "f"
+    if (options.kind or ("classification" if classes else "regression")) == "regression":
+        values = labels.astype(np.float32)
+        if not np.isfinite(values).all():
+            raise InputError(
+                f"the label of item {np.argwhere(~np.isfinite(values))[0, 0]} is not a finite number"
+            )
+        return values, None
+    if whole and options.has_own_model and labels.min() >= 0 and labels.max() < MAX_CLASSES:
+        return labels.astype(np.int64), tuple(range(labels.max() + 1))  # The model's own output indices.
+    codes, names = _codes("label", labels)
+    return codes, (False, True) if labels.dtype == bool and len(names) == 2 else class_values(names)

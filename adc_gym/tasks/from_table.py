@@ -1,0 +1,192 @@
+"""Tasks from a table or an image folder."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from adc_gym.data.cells import share_of_numbers, to_codes, to_numbers, to_text
+from adc_gym.data.columns import KINDS, column_kinds
+from adc_gym.data.encoders import ImageEncoder, TableEncoder
+from adc_gym.data.images import SPLIT_NAMES, read_folder
+from adc_gym.data.split import Split
+from adc_gym.data.tables import Table, listed, read_table
+from adc_gym.errors import InputError, require_count
+from adc_gym.tasks.assemble import MAX_SOURCES, TaskOptions, assemble, class_values, looks_like_classes
+from adc_gym.tasks.task import Task
+
+Data = str | Path | pd.DataFrame
+
+
+def task_from_table(
+    data: Data,
+    *,
+    label_column: str | None = None,
+    source_column: str | Sequence[str] | None = None,
+    split_column: str | None = None,
+    test_data: Data | None = None,
+    columns: Mapping[str, str] | None = None,
+    image_size: int | None = None,
+    encoding: str | None = None,
+    decimal: str | None = None,
+    **options: Any,
+) -> Task:
+    """A task from a DataFrame, a table file or an image folder. docs/data.md has the rules.
+
+    Args:
+        label_column: By default `label`.
+        source_column: One column, or several to cross. By default `source`, or else the label.
+        split_column: Holds `train` or `test`. By default `split`, if there is one and no `test_data`.
+        test_data: Data of the same form to test on.
+        columns: Kinds by column name, in place of our guesses.
+        image_size: The longer side that images are resized to.
+        encoding: Of text files; by default UTF-8.
+        decimal: `.` or `,`, needed only where numbers could be read both ways.
+        **options: See `TaskOptions`.
+    """
+    options.setdefault("name", None if isinstance(data, pd.DataFrame) else Path(data).stem)
+    chosen = TaskOptions(**options)
+    label, given = label_column or "label", dict(columns or {})
+    named = [source_column] if isinstance(source_column, str) else list(source_column or [])
+    if split_column and test_data is not None:
+        raise InputError("give either a split column or test data")
+    if label in given:
+        raise InputError(f"{label!r} is the label, so it cannot be an input; set its kind with --kind")
+    if image_size is not None:
+        require_count("image_size", image_size)
+
+    notes: list[str] = []
+    tables = [
+        _labelled(_read(each, [label, *named], encoding, decimal), label, notes)
+        for each in ([data] if test_data is None else [data, test_data])
+    ]
+    main = tables[0]
+    sources = named or ["source" if "source" in main.frame else label]
+    split = split_column or ("split" if "split" in main.frame else None)
+    kinds = column_kinds(main, {label, *sources, split or label}, given)
+    perceptual = bool({"image", "text"} & set(kinds.values())) or label in named
+    targets, classes = _targets(tables, label, chosen.kind, perceptual=perceptual)
+    if classes is None and label in sources:
+        raise InputError(f"regression needs --source-column, from {listed(main.frame.columns.drop(label))}")
+    source_codes, source_names = _sources(tables, sources)
+
+    # The rows are split before anything is learnt from them. Inputs are attached once they are encoded.
+    items = Split(targets, targets[: len(main)], np.arange(len(main)), source_codes[: len(main)])
+    if test_data is not None:
+        pool, test = (
+            items,
+            Split(targets, targets[len(main) :], np.arange(len(tables[1])), source_codes[len(main) :]),
+        )
+    else:
+        pool, test = _by_column(main, split, items, notes) if split else (items, items.subset(items.ids < 0))
+        if not len(test) and not split_column:
+            pool, test = chosen.hold_out(pool)
+    if not len(pool):
+        raise InputError(f"{main.name} has no row whose {split!r} is 'train'")
+
+    encoder: ImageEncoder | TableEncoder
+    if image := next((name for name, kind in kinds.items() if kind == "image"), None):
+        encoder = ImageEncoder.fit(main.rows(pool.ids), image, image_size, chosen.backbone)
+    else:
+        encoder = TableEncoder.fit(main, pool.ids, kinds, chosen.backbone)
+    inputs = [encoder.encode(table) for table in tables]
+    described = [f"Label: {label}", f"Source: {' by '.join(sources)}"] + [
+        f"{kind.capitalize()}: {listed(names)}"
+        for kind in KINDS
+        if (names := [name for name in kinds if kinds[name] == kind])
+    ]
+    pool, test = replace(pool, inputs=inputs[0]), replace(test, inputs=inputs[-1])
+    return assemble(
+        chosen,
+        pool,
+        test,
+        source_names,
+        classes,
+        encoder=encoder,
+        item_names=main.frame.index,
+        notes=described + notes,
+    )
+
+
+def _read(data: Data, expected: Sequence[str], encoding: str | None, decimal: str | None) -> Table:
+    if not isinstance(data, pd.DataFrame) and Path(data).expanduser().is_dir():
+        return read_folder(Path(data).expanduser())
+    return read_table(data, expected, encoding=encoding, decimal=decimal)
+
+
+def _labelled(table: Table, label: str, notes: list[str]) -> Table:
+    if label in table.class_names:  # Hugging Face writes -1 for "no label".
+        table.frame[label] = table.column(label).map(dict(enumerate(table.class_names[label])))
+    missing = to_text(table.column(label)).isna().to_numpy()
+    if missing.all():
+        raise InputError(f"{table.name} has no labels in column {label!r}")
+    if not missing.any():
+        return table
+    filled = table.frame[missing].apply(
+        lambda column: column.notna() & (column.astype(str).str.strip() != "")
+    )
+    if len(rows := filled.index[filled.any(axis=1)]):  # Blank rows are not worth a remark.
+        notes.append(
+            f"Left out for want of a label: {len(rows)} of the rows of {table.name}, first row {rows[0]}"
+        )
+    return table.rows(~missing)
+
+
+def _joined(tables: Sequence[Table], name: str) -> pd.Series:
+    columns = [table.column(name) for table in tables]
+    return columns[0] if len(columns) == 1 else pd.concat([to_text(column) for column in columns])
+
+
+def _targets(
+    tables: Sequence[Table], label: str, kind: str | None, *, perceptual: bool
+) -> tuple[np.ndarray, tuple[str | int, ...] | None]:
+    column = _joined(tables, label)
+    distinct = column.drop_duplicates()
+    share = share_of_numbers(distinct)
+    if kind == "regression" or (kind is None and (share == 1 or (share > 0.8 and len(distinct) > 20))):
+        values = np.concatenate([to_numbers(table, label) for table in tables])
+        if kind or not looks_like_classes(values[~np.isnan(values)], perceptual=perceptual):
+            if np.isnan(values).any():
+                row = int(np.isnan(values).argmax())
+                place = (
+                    tables[0].place(label, row)
+                    if row < len(tables[0])
+                    else tables[1].place(label, row - len(tables[0]))
+                )
+                raise InputError(f"{place}: the label {column.iloc[row]!r} is not a number; empty the cell")
+            return values.astype(np.float32), None
+    codes, names = to_codes(column)
+    if len(tables) == 2 and not set(codes[: len(tables[0])]) & set(codes[len(tables[0]) :]):
+        raise InputError(
+            f"{tables[0].name} and {tables[1].name} share no class; the labels are {listed(names)}"
+        )
+    return codes, class_values(names)
+
+
+def _sources(tables: Sequence[Table], columns: Sequence[str]) -> tuple[np.ndarray, list[str]]:
+    """Each row's source, and the names of the combinations that occur."""
+    codes, names = np.zeros(sum(map(len, tables)), np.int64), [""]
+    for column in columns:
+        own, values = to_codes(_joined(tables, column))
+        values.append("(blank)")
+        pairs, codes = np.unique(codes * len(values) + own % len(values), return_inverse=True)
+        if len(pairs) > MAX_SOURCES:
+            raise InputError(f"column {column!r} makes {len(pairs):,} sources; the limit is {MAX_SOURCES:,}")
+        names = [f"{names[pair // len(values)]} / {values[pair % len(values)]}" for pair in pairs]
+    return codes, [name.removeprefix(" / ") for name in names]
+
+
+def _by_column(table: Table, column: str, items: Split, notes: list[str]) -> tuple[Split, Split]:
+    roles = to_text(table.column(column)).str.lower().map(SPLIT_NAMES)
+    if (unknown := roles.isna().to_numpy()).any():
+        row = int(unknown.argmax())
+        raise InputError(
+            f"{table.place(column, row)}: {table.column(column).iloc[row]!r} is not train, validation or test"
+        )
+    train, validation, test = ((roles == name).to_numpy(bool) for name in ("train", "validation", "test"))
+    if test.any() and validation.any():
+        notes.append(f"Left out: {validation.sum()} validation rows, since there are test rows")
+    return items.subset(train), items.subset(test if test.any() else validation)

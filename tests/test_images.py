@@ -1,0 +1,110 @@
+import io
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import finish, write_images
+from PIL import Image
+
+import adc_gym
+from adc_gym import InputError, task_from_table
+from adc_gym.data.images import ImageColumn
+
+GREY = np.arange(96, dtype=np.uint8).reshape(8, 12) * 2
+
+
+def encoded(image, **options):
+    buffer = io.BytesIO()
+    image.save(buffer, "PNG", **options)
+    return buffer.getvalue()
+
+
+def rotated():
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    return encoded(Image.fromarray(GREY).transpose(Image.Transpose.ROTATE_90), exif=exif)
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        *(encoded(Image.fromarray(GREY).convert(mode)) for mode in ["L", "LA", "P", "RGB", "RGBA"]),
+        encoded(Image.fromarray(GREY.astype(np.uint16) * 257)),
+        rotated(),
+        {"bytes": encoded(Image.fromarray(GREY)), "path": "elsewhere.png"},
+    ],
+    ids=["L", "LA", "P", "RGB", "RGBA", "16-bit", "EXIF", "Hugging Face"],
+)
+def test_every_way_to_store_an_image_gives_the_same_pixels(cell, tmp_path):
+    pd.DataFrame({"image": [cell] * 4, "label": [0, 1] * 2}).to_parquet(tmp_path / "data.parquet")
+    pixels = task_from_table(tmp_path / "data.parquet").pool.take_inputs(np.arange(1))
+    assert pixels.tolist() == [[GREY.tolist()] * 3]
+
+
+def test_a_drawing_on_a_transparent_ground_stays_visible():
+    drawing = Image.new("RGBA", (2, 1))
+    drawing.putpixel((0, 0), (0, 0, 0, 255))
+    task = task_from_table(pd.DataFrame({"image": [drawing] * 4, "label": [0, 1] * 2}))
+    assert task.pool.take_inputs(np.arange(1))[0, 0].tolist() == [[0, 255]]
+
+
+@pytest.mark.parametrize(
+    ("folders", "sources", "sizes"),
+    [
+        ([""], ("dark", "light"), (16, 4)),
+        (["cam 10", "cam 2"], ("cam 2", "cam 10"), (32, 8)),
+        (["train", "Test"], ("dark", "light"), (20, 20)),
+        (["train/north", "val/north"], ("north",), (20, 20)),
+    ],
+)
+def test_folder_layouts_with_stray_files(tmp_path, folders, sources, sizes):
+    for folder in folders:
+        write_images(tmp_path / folder)
+    for stray in ["notes.txt", "dark/Thumbs.db", "dark/._0.png", "__MACOSX/dark/0.png"]:
+        (path := tmp_path / folders[0] / stray).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text("not an image")
+    (first := tmp_path / folders[0] / "dark/0.png").rename(first.with_suffix(".PNG"))
+    task = task_from_table(tmp_path)
+    assert (task.source_names, task.classes) == (sources, ("dark", "light"))
+    assert (len(task.pool), len(task.test)) == sizes
+
+
+def test_only_bought_images_are_read_in_an_episode(tmp_path, monkeypatch):
+    write_images(tmp_path, 50)
+    task, seen, read = task_from_table(tmp_path), [], ImageColumn.read
+    monkeypatch.setattr(
+        ImageColumn, "read", lambda self, row, size: seen.append(row) or read(self, row, size)
+    )
+    assert finish(task, "ucb", budget=12, updates=5).episodes.simulation.collection.ids == seen
+
+
+def test_paths_start_at_the_table_and_the_model_takes_paths(tmp_path):
+    write_images(tmp_path / "img")
+    rows = [(f"img\\{label}\\{i}.png", label) for label in ("dark", "light") for i in range(10)]
+    pd.DataFrame(rows, columns=["file", "label"]).to_csv(tmp_path / "data.csv", index=False)
+    model = adc_gym.run(task_from_table(tmp_path / "data.csv"), "equal", updates=60).model
+    assert model.predict([tmp_path / "img/light/3.png", Image.new("L", (50, 40), 40)]).tolist() == [
+        "light",
+        "dark",
+    ]
+    assert model.predict(tmp_path / "img").tolist() == [label for _, label in rows]
+    (tmp_path / "img/dark/4.png").unlink()
+    with pytest.raises(InputError, match=r"data.csv, row 5, column 'file': there is no image .*4\.png"):
+        task_from_table(tmp_path / "data.csv")
+
+
+def test_faults_in_a_folder_name_the_file(tmp_path, monkeypatch):
+    with pytest.raises(InputError, match="holds no images"):
+        task_from_table(tmp_path)
+    write_images(tmp_path)
+    with pytest.raises(InputError, match="class/file or source/class/file"):
+        task_from_table(tmp_path / "dark")
+    (tmp_path / "dark/3.png").write_text("broken")
+    with pytest.raises(InputError, match=r"3\.png: not a readable image"):
+        task_from_table(tmp_path).pool.inputs[np.arange(20)]
+    (tmp_path / "preview.png").touch()
+    with pytest.raises(InputError, match=r"preview\.png lies at another depth"):
+        task_from_table(tmp_path)
+    monkeypatch.setattr("adc_gym.data.images.MAX_IMAGES", 15)
+    with pytest.raises(InputError, match="limit of 15"):
+        task_from_table(tmp_path)
