@@ -91,7 +91,7 @@ class Episodes:
             self._left -= amounts * self._prices[sources]
             self._take_stock()
         self.steps_done += 1
-        return self.simulation.step(shelves, amounts)
+        return self.simulation.step(shelves, amounts, self.settings.updates_in_step(self.steps_done))
 
     def observe(self) -> Observation:
         """New arrays each time. A loss that is not a number is reported as the largest one."""

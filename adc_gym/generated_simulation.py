@@ -62,7 +62,7 @@ class GeneratedSimulation:
         held_out = settings.estimator == "held-out"
         self._shelves = Shelves(np.full(shape, capacity), self._device, hold_out_probes=held_out)
         self.learner = LinearLearner(
-            self._items, self._shelves, settings.update, num_updates=settings.num_updates, seed=draw_seed(rng)
+            self._items, self._shelves, settings.update, num_updates=settings.updates, seed=draw_seed(rng)
         )
         exact = (settings.estimator, settings.refresh_every, settings.subset_size) == ("empirical", 1, None)
         estimator_rng = np.random.default_rng(draw_seed(rng))
@@ -72,10 +72,10 @@ class GeneratedSimulation:
         self._collect(np.arange(len(matrices)), np.tile(warm_up, num_episodes))
         self._measure()
 
-    def step(self, shelves: np.ndarray, amounts: np.ndarray | None) -> np.ndarray:
+    def step(self, shelves: np.ndarray, amounts: np.ndarray | None, num_updates: int) -> np.ndarray:
         if amounts is not None:
             self._collect(shelves, amounts)
-        self.learner.train(shelves, self._settings.updates_per_step)
+        self.learner.train(shelves, num_updates)
         worst = self._measure().reshape(self._shelves.shape).max(1)
         # The optimum is exact but float32 losses are not, hence the floor at zero.
         regret = np.maximum(np.fmin(worst, LOSS_LIMIT) - self.problems.value, 0)

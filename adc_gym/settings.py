@@ -27,8 +27,8 @@ class Settings:
     budget: float
     purchase_size: int
     buy_every: int
-    updates_per_step: int
     steps: int
+    updates: int
     update: UpdateRule
     estimator: str = "empirical"
     refresh_every: int = 1
@@ -37,12 +37,17 @@ class Settings:
     precision: str = "auto"
     device: torch.device
 
-    @property
-    def num_updates(self) -> int:
-        return self.steps * self.updates_per_step
+    def updates_in_step(self, step: int) -> int:
+        """The updates are spread evenly over the steps, which count from 1."""
+        return step * self.updates // self.steps - (step - 1) * self.updates // self.steps
 
 
-_KEYWORDS = [field.name for field in fields(Settings)] + ["updates", "protocol", "learning_rate"]
+_KEYWORDS = [field.name for field in fields(Settings)] + [
+    "updates_per_step",
+    "protocol",
+    "learning_rate",
+    "augment",
+]
 _COUNTS = [
     "purchase_size",
     "buy_every",
@@ -86,7 +91,9 @@ def configure(task: AnyTask, **keywords: Any) -> tuple[AnyTask, Settings]:
     generated = isinstance(task, GeneratedTask)
     given.setdefault("budget", task.budget)
     to_units("budget", given["budget"])
-    given["update"] = get_rule(given.get("update", "ogd" if generated else "paper-adam"))
+    given["update"] = get_rule(given.get("update", "ogd" if generated else "default"))
+    if "augment" in given:
+        given["update"] = replace(given["update"], augment=given.pop("augment"))
     if "learning_rate" in given:
         if given["update"].optimiser == "ogd":
             raise InputError("OGD's step follows from its `lipschitz`; learning_rate is for the other rules")
@@ -125,17 +132,22 @@ def _with_schedule(task: AnyTask, given: dict[str, Any]) -> dict[str, Any]:
     short = int(np.count_nonzero((rest % size > 0) & (rest < labels)))
     purchases = max(min(math.ceil(labels / size) + short, int(np.ceil(rest / size).sum())), 1)
 
-    if "updates" in given and given.keys() & {"steps", "updates_per_step"}:
-        raise InputError("give either updates, or steps and updates_per_step")
-    updates = given.pop("updates", purchases if generated else _default_updates(most_labels))
+    per_step = given.pop("updates_per_step", None)
+    if per_step and "updates" in given:
+        raise InputError("give either updates or updates_per_step")
+    updates = given.get("updates", purchases if generated else _default_updates(most_labels))
+    one_source = given["update"].mixture == "chosen"
     if "steps" in given:
         given.setdefault("buy_every", max(given["steps"] // purchases, 1))
-    elif given["update"].mixture == "chosen" and "updates_per_step" not in given:
+    elif one_source and not per_step:
         # A batch from one source pulls the model off the others, so the agent chooses before every update.
         given.setdefault("buy_every", max(updates // purchases, 1))
     given.setdefault("buy_every", 1)
-    given.setdefault("steps", purchases * given["buy_every"])
-    given.setdefault("updates_per_step", max(updates // given["steps"], 1))
+    if one_source:
+        given.setdefault("steps", max(purchases * given["buy_every"], 0 if per_step else updates))
+    else:  # The last tenth of the steps only trains, so that the last labels are learnt too.
+        given.setdefault("steps", math.ceil(purchases * given["buy_every"] * (1 if generated else 10 / 9)))
+    given.setdefault("updates", given["steps"] * per_step if per_step else max(updates, given["steps"]))
     return given
 
 

@@ -1,5 +1,6 @@
 """An episode's world on real data: a pool whose labels are hidden until bought, and a learner."""
 
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -7,8 +8,9 @@ import numpy as np
 from adc_gym.data.split import Split, shuffle_by_source
 from adc_gym.learning.collection import Collection
 from adc_gym.learning.devices import PrivateRandomness
-from adc_gym.learning.estimators import Assessor, Estimator, Rescoring
+from adc_gym.learning.estimators import Assessor, Estimator, Fresh, Rescoring
 from adc_gym.learning.learner import Learner
+from adc_gym.learning.rules import RULES
 from adc_gym.settings import Settings
 from adc_gym.tasks.task import Task
 
@@ -28,6 +30,8 @@ def draw_seed(rng: np.random.Generator) -> int:
 def make_estimator(learner: Assessor, settings: Settings, rng: np.random.Generator) -> Estimator:
     if settings.estimator == "none":
         return Estimator(learner)
+    if settings.estimator == "fresh":
+        return Fresh(learner, probes_only=False)
     return Rescoring(
         learner,
         rng,
@@ -57,7 +61,7 @@ class DataSimulation:
                 task.objective,
                 self.collection,
                 settings.update,
-                num_updates=settings.num_updates,
+                num_updates=settings.updates,
                 seed=batch_seed,
                 allow_bfloat16=settings.precision == "auto",
             )
@@ -68,21 +72,35 @@ class DataSimulation:
                 self._reward_split = self._last_arrivals(reward_sizes(task, settings))
                 self._reward_score = self._worst_reward_score()
 
-    def step(self, shelves: np.ndarray, amounts: np.ndarray | None) -> np.ndarray:
+    def step(self, shelves: np.ndarray, amounts: np.ndarray | None, num_updates: int) -> np.ndarray:
         source, counts = int(shelves[0]), self.collection.shelves.counts
         with self._randomness.active():
             if amounts is not None and amounts[0]:
                 self._collect(source, int(amounts[0]))
                 self._estimator.arrive(shelves, amounts)
             # An empty source has nothing to train on, and every agent must get the same number of updates.
-            self.learner.train(
-                source if counts[source] else int(counts.argmax()), self._settings.updates_per_step
-            )
+            self.learner.train(source if counts[source] else int(counts.argmax()), num_updates)
             self.loss, self.support = self._estimator.estimate()
             if not self._settings.reward:
                 return np.zeros(1)
             before, self._reward_score = self._reward_score, self._worst_reward_score()
         return np.array([self._reward_score - before])
+
+    def retrained_scores(self, seed: int) -> np.ndarray:
+        """The test scores of a new model, trained in the ordinary way on everything that was collected."""
+        task, settings = self._task, self._settings
+        with PrivateRandomness(seed, settings.device).active():
+            learner = Learner(
+                task.model,
+                task.objective,
+                self.collection.with_probes(),
+                replace(RULES["default"], robust=False),
+                num_updates=settings.updates,
+                seed=seed,
+                allow_bfloat16=settings.precision == "auto",
+            )
+            learner.train(0, settings.updates)
+            return learner.score(task.test, exact=True)
 
     def test_scores(self, *, quick: bool = False) -> np.ndarray:
         """Each source's test score, shape (1, K). `quick` uses about 2,000 items, at training precision."""

@@ -32,7 +32,8 @@ class Context:
 class Agent(Protocol):
     """Any object with these methods; `reset` may be left out if it keeps no state.
 
-    An optional attribute `estimator` names the estimator that should fill the observed `loss`.
+    Optional attributes `estimator`, `refresh_every` and `subset_size` say how the observed `loss` should
+    be filled.
     """
 
     def reset(self, context: Context) -> None:

@@ -14,8 +14,8 @@ from adc_gym.learning.rules import RULES
 
 RECIPE = RULES["paper-adam"]
 OTHER_RULES = {
-    "OGD": replace(RULES["ogd"], augment=True, weights="last"),
-    "time-smoothed OGD": replace(RULES["smoothed-ogd"], augment=True, weights="last"),
+    "OGD": replace(RULES["ogd"], weights="last"),
+    "time-smoothed OGD": replace(RULES["smoothed-ogd"], weights="last"),
     "Adam, cosine": replace(RECIPE, weight_decay=0.0),
 }
 

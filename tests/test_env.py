@@ -14,8 +14,8 @@ from adc_gym import InputError, UpdateRule
 
 TASKS = {
     "generated": ("generated", {"budget": 200}),
-    "digits": ("digits", {"budget": 60, "steps": 12}),
-    "dropout": (blobs(), {"steps": 20}),
+    "digits": ("digits", {"budget": 60, "steps": 12, "updates": 24}),
+    "dropout": (blobs(), {"steps": 20, "updates": 40}),
 }
 every_task = pytest.mark.parametrize(("task", "settings"), TASKS.values(), ids=TASKS)
 
@@ -127,7 +127,7 @@ def test_an_empty_source_can_be_chosen_and_is_still_tested():
     list(trace(env, 0, lambda _: 0))
     observation = env.episodes.observe()
     assert [observation[name][0, 0] for name in ["counts", "loss", "support", "available"]] == [0] * 4
-    assert env.episodes.simulation.learner.updates_done == env.settings.num_updates
+    assert env.episodes.simulation.learner.updates_done == env.settings.updates
     assert np.isfinite(env.test_scores()).all()
 
 
@@ -194,7 +194,7 @@ def test_an_invalid_action_is_refused_and_costs_nothing(action):
         ({"budget": 1e11}, "may be at most"),
         ({"purchase_size": 0}, "purchase_size must be"),
         ({"steps": 2.5}, "steps must be"),
-        ({"steps": 5, "updates": 5}, "either updates"),
+        ({"updates_per_step": 5, "updates": 5}, "either updates"),
         ({"device": "gpu"}, "cannot use device"),
     ],
 )

@@ -82,4 +82,4 @@ def test_the_paper_protocol_has_the_published_schedule(tmp_path, rng):
     env = make("mnist", data_dir=tmp_path, protocol="paper")
     settings = env.settings
     assert (settings.budget, settings.steps, settings.purchase_size, settings.buy_every) == (2000, 1000, 8, 4)
-    assert (settings.update.name, settings.num_updates, settings.subset_size) == ("paper-adam", 1000, None)
+    assert (settings.update.name, settings.updates, settings.subset_size) == ("paper-adam", 1000, None)

@@ -30,6 +30,7 @@ _SETTINGS: dict[str, tuple[type, str]] = {
     "update": (str, "the update rule that all runs share; see docs/agents.md"),
     "updates": (int, "gradient steps in all"),
     "learning_rate": (float, "in place of the update rule's own"),
+    "augment": (str, "for images: auto, shift, mirror or none, in place of the update rule's own"),
     "purchase_size": (int, "labels per purchase"),
     "buy_every": (int, "steps from one purchase to the next"),
     "updates_per_step": (int, "gradient steps per step"),

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +16,12 @@ from adc_gym.settings import AnyTask, load_task
 
 def compare(
     task: str | AnyTask = "generated",
-    agents: Sequence[AgentSpec] | Mapping[str, AgentSpec] = ("random", "equal", "ucb"),
+    agents: Sequence[AgentSpec] | Mapping[str, AgentSpec] = ("equal", "ucb", "default"),
     *,
     seeds: Iterable[int] = (0, 1, 2),
     budgets: Iterable[float] | None = None,
+    target: float | None = None,
+    retrain: bool = False,
     data_dir: str | Path | None = None,
     out: str | Path | None = None,
     workers: int | None = None,
@@ -32,6 +35,8 @@ def compare(
         agents: Names, agents or their factories; a mapping also gives each its name in the results.
         seeds: Runs at one seed share starting weights and each source's order of arrival.
         budgets: Several budgets instead of `budget`, with a complete run at each.
+        target: With `budgets`, the worst-source score for which the report gives the labels needed.
+        retrain: Whether to also train a new model in the ordinary way on what each run collected.
         data_dir: Where named data sets are kept.
         out: A folder for results, models and plots. Runs that it already holds are not repeated.
         workers: Processes to use; by default one per core.
@@ -43,16 +48,18 @@ def compare(
     named = _named([agents] if isinstance(agents, str) else agents)
     seeds = checked_seeds(seeds)
     jobs = [
-        AgentRun(name, agent, seed, settings | {"budget": budget})
+        AgentRun(name, agent, seed, settings | {"budget": budget}, retrain)
         for budget in ([settings.get("budget")] if budgets is None else dict.fromkeys(budgets))
         for seed in seeds
         for name, agent in named.items()
     ]
-    return gather(load_task(task, data_dir), jobs, settings, out=out, workers=workers, progress=progress)
+    shared = settings | {"retrain": retrain or None}
+    comparison = gather(load_task(task, data_dir), jobs, shared, out=out, workers=workers, progress=progress)
+    return replace(comparison, target=target)
 
 
 def run(
-    task: str | AnyTask = "generated", agent: AgentSpec = "ucb", *, seed: int = 0, **options: Any
+    task: str | AnyTask = "generated", agent: AgentSpec = "default", *, seed: int = 0, **options: Any
 ) -> Result:
     """One episode. Takes the options of `compare`."""
     comparison = compare(task, [agent], seeds=[seed], **options)

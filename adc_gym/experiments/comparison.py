@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from adc_gym.experiments.findings import control_of, paired_difference, spending_to_reach, verdict
 from adc_gym.experiments.result import Result
 from adc_gym.experiments.statistics import interval
 from adc_gym.experiments.sweep import Failure
@@ -23,6 +24,7 @@ class Comparison:
         asked: The results that this call asked for.
         failures: One per run that raised an exception.
         out: The output folder, if there is one.
+        target: The worst-source score for `labels_needed`; by default the control's at its largest budget.
     """
 
     task: AnyTask
@@ -30,6 +32,7 @@ class Comparison:
     asked: list[Result]
     failures: list[Failure]
     out: Path | None = None
+    target: float | None = None
 
     @cached_property
     def table(self) -> pd.DataFrame:
@@ -44,8 +47,33 @@ class Comparison:
         ]
         for budget, runs in self.table.groupby("budget"):
             heading = f"Budget {budget:.12g}, update rule {runs['update'].iloc[0]}"
-            parts += [f"{heading}\n{self._scores(runs)}", self._sources(runs)]
-        return "\n\n".join(parts + self._remarks())
+            parts += [f"{heading}\n{self._scores(runs)}", self._differences(runs), self._sources(runs)]
+        if self.table["budget"].nunique() > 1:
+            parts.append(self.labels_needed(self.target))
+        return "\n\n".join(filter(None, parts + self._remarks()))
+
+    def labels_needed(self, target: float | None = None) -> str:
+        """What each agent has to spend to reach a worst-source score, from complete runs at each budget."""
+        table = self.table
+        if target is None:
+            control = table[table["agent"] == (control_of(table) or table["agent"].iloc[0])]
+            target = float(control.groupby("budget")["worst"].mean().iloc[-1])
+        unit = "Labels" if (table["labels"] == table["spent"]).all() else "Budget"
+        lines = [f"{unit} needed for a worst-source {self.task.metric.name} of {target:.4g}"]
+        for agent, own in table.groupby("agent", sort=False):
+            bound, amount = spending_to_reach(own, target, self.task.metric.sign)
+            lines.append(f"  {agent}: {bound} {amount:,.0f}")
+        return "\n".join(lines)
+
+    def _differences(self, runs: pd.DataFrame) -> str:
+        control = control_of(runs)
+        if control is None or runs["agent"].nunique() == 1:
+            return ""
+        lines = [f"Worst source, paired difference from {control}"]
+        for agent in runs["agent"].unique():
+            if agent != control and (difference := paired_difference(runs, agent, control)):
+                lines.append(f"  {agent}: {difference:+.3f} ({verdict(difference, self.task.metric.sign)})")
+        return "\n".join(lines)
 
     def _scores(self, runs: pd.DataFrame) -> str:
         rows = {}

@@ -17,10 +17,12 @@ from adc_gym.experiments.result import Result, worst_and_mean
 from adc_gym.names import resolve
 from adc_gym.settings import AnyTask
 from adc_gym.simulation import DataSimulation
+from adc_gym.tasks.task import Task
 from adc_gym.trained import ModelFiles, model_files
 
 AgentSpec = str | Agent | Callable[[], Agent]
 CURVE_POINTS = 10
+_AGENTS_MAY_SET = ("estimator", "refresh_every", "subset_size")
 
 
 def make_agent(spec: AgentSpec) -> Agent:
@@ -56,14 +58,19 @@ class AgentRun:
     agent: AgentSpec
     seed: int
     keywords: Mapping[str, Any]
+    retrain: bool = False
 
     def make_env(self, task: AnyTask, agent: Agent) -> AdaptiveCollectEnv:
-        needs: dict[str, Any] = {"reward": False, "estimator": getattr(agent, "estimator", None)}
+        needs: dict[str, Any] = {"reward": False} | {
+            name: getattr(agent, name, None) for name in _AGENTS_MAY_SET
+        }
         given = {name: value for name, value in self.keywords.items() if value is not None}
         return AdaptiveCollectEnv(task, **needs | given)
 
     def describe(self, task: AnyTask) -> dict[str, Any]:
         """The complete settings. Raises if the run could not start."""
+        if self.retrain and not isinstance(task, Task):
+            raise InputError("retraining needs a task on data; the generated task reports exact regret")
         agent = make_agent(self.agent)
         settings = self.make_env(task, agent).settings
         return asdict(settings) | {
@@ -91,6 +98,7 @@ class AgentRun:
 
         simulation, names = episodes.simulation, task.source_names
         collected: dict[str, list[Any]]
+        extras: dict[str, float]
         if isinstance(simulation, DataSimulation):
             collection, item_names = simulation.collection, getattr(task, "item_names", None)
             ids = collection.ids if item_names is None else item_names[collection.ids].tolist()
@@ -101,6 +109,9 @@ class AgentRun:
                 },
                 {},
             )
+            if self.retrain:
+                retrained = worst_and_mean(simulation.retrained_scores(self.seed), task.metric)
+                extras = dict(zip(["retrained_worst", "retrained_mean"], retrained, strict=True))
         else:
             collected, extras = {}, {"regret": float(simulation.regret[0])}
         result = Result(

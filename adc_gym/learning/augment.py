@@ -3,20 +3,46 @@
 import torch
 from torch import Tensor
 
+_MIRROR_LEAST_ITEMS = 8
+_MIRROR_LEAD = 2.5
+
 
 def is_image(inputs: Tensor) -> bool:
     """Batches of shape (n, 1 or 3, H, W) count as images."""
     return inputs.ndim == 4 and inputs.shape[1] in (1, 3)
 
 
-def shift(images: Tensor, generator: torch.Generator) -> Tensor:
-    """Move each image by up to a twelfth of its side, repeating the edge."""
+def augment(images: Tensor, may_mirror: Tensor, generator: torch.Generator) -> Tensor:
+    """Shift each image by up to 1/12 of its side, blank a patch of 1/3, and mirror half of those allowed.
+
+    All three are one gather: the edge is repeated, and the patch takes the colour at its centre.
+    """
     count, channels, height, width = images.shape
+    draws = torch.rand((5, count, 1), generator=generator, device=images.device)
 
-    def moved(side: int) -> Tensor:
-        reach = side // 12
-        offsets = torch.randint(-reach, reach + 1, (count, 1), generator=generator, device=images.device)
-        return (torch.arange(side, device=images.device) + offsets).clamp_(0, side - 1)
+    def along(side: int, shift: Tensor, patch: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        reach, grid = side // 12, torch.arange(side, device=images.device)
+        centre = (patch * side).long()
+        moved = (grid + (shift * (2 * reach + 1)).long() - reach).clamp_(0, side - 1)
+        return moved, (grid - centre).abs_() <= side // 6 - (side < 12), centre
 
-    pixels = (moved(height) * width)[:, :, None] + moved(width)[:, None]
+    rows, in_rows, row = along(height, draws[0], draws[1])
+    columns, in_columns, column = along(width, draws[2], draws[3])
+    columns = torch.where(may_mirror[:, None] & (draws[4] < 0.5), width - 1 - columns, columns)
+    pixels = (rows * width)[:, :, None] + columns[:, None]
+    pixels = torch.where(in_rows[:, :, None] & in_columns[:, None], (row * width + column)[:, None], pixels)
     return images.flatten(2).gather(2, pixels.view(count, 1, -1).expand(-1, channels, -1)).view(images.shape)
+
+
+def keeps_identity(labels: Tensor, predicted: Tensor, num_classes: int) -> Tensor:
+    """Per class, whether its mirrored images are mostly still taken for it, and far more than for any other.
+
+    True for cats and shirts; false for a 2, which turns into a 5, and for an arrow that points left.
+    """
+    pairs, counts = torch.stack([labels, predicted]).unique(dim=1, return_counts=True)
+    same = pairs[0] == pairs[1]
+    zeros = counts.new_zeros(num_classes)
+    kept = zeros.index_add(0, pairs[0], counts * same)
+    rival = zeros.scatter_reduce(0, pairs[0], counts * ~same, "amax")
+    total = labels.bincount(minlength=num_classes)
+    return (total >= _MIRROR_LEAST_ITEMS) & (2 * kept >= total) & (kept >= _MIRROR_LEAD * rival)

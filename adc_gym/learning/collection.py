@@ -1,5 +1,7 @@
 """The items labelled so far: a learner's only way to a label."""
 
+import copy
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -23,7 +25,7 @@ class Collection:
         self.device = device
         self.ids: list[int] = []
         self.sources: list[int] = []
-        self._rows = torch.zeros(int(capacities.sum()), dtype=torch.int64, device=device)
+        self._rows = torch.zeros(self.shelves.capacity, dtype=torch.int64, device=device)
         self._inputs = self._labels = torch.empty(0, device=device)
 
     def __len__(self) -> int:
@@ -46,6 +48,14 @@ class Collection:
         self.shelves.add(np.array([source]), np.array([amount]))
         self.ids += ids.tolist()
         self.sources += [source] * amount
+
+    def with_probes(self) -> "Collection":
+        """A view of the same items in which none is held out."""
+        view = copy.copy(self)
+        view.shelves = copy.copy(self.shelves)
+        view.shelves.hold_out_probes = False
+        view.shelves.trainable = torch.from_numpy(self.shelves.counts).to(self.device)
+        return view
 
     def take(self, positions: Tensor) -> tuple[Tensor, Tensor]:
         rows = self._rows.take(positions)

@@ -5,9 +5,10 @@ from typing import Protocol
 import numpy as np
 
 from adc_gym.data.split import ragged_range
-from adc_gym.learning.shelves import PROBE_EVERY, Shelves, count_probes
+from adc_gym.learning.shelves import PROBE_EVERY, Shelves, count_probes, is_probe
 
-ESTIMATORS = ("empirical", "held-out", "none")
+ESTIMATORS = ("empirical", "fresh", "held-out", "none")
+FORGETTING = 6
 
 
 class Assessor(Protocol):
@@ -15,6 +16,9 @@ class Assessor(Protocol):
 
     def assess(self, positions: np.ndarray, *, last: bool = False) -> np.ndarray:
         """The loss and the difficulty of collected items, shape (2, n)."""
+
+    def meet(self, shelves: np.ndarray, amounts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The difficulty and the trust of the newest items on the shelves, which nothing has trained on."""
 
 
 class Estimator:
@@ -31,6 +35,36 @@ class Estimator:
     def estimate(self) -> tuple[np.ndarray, np.ndarray]:
         """Each shelf's loss and support. Called once after the warm-up and once after each step."""
         return self._loss, self._support
+
+
+class Fresh(Estimator):
+    """The mean difficulty of items when they arrived, before any training on them. It costs no label.
+
+    An item counts (labels bought then / labels bought now)^6, times the trust in its label, so a source
+    that has not been bought from for a while loses support.
+    """
+
+    def __init__(self, learner: Assessor, *, probes_only: bool) -> None:
+        super().__init__(learner)
+        self._probes_only = probes_only
+        self._totals = np.zeros_like(self._support)
+        self._bought = np.zeros((self._shelves.shape[0], 1))
+
+    def arrive(self, shelves: np.ndarray, amounts: np.ndarray) -> None:
+        if not amounts.any():
+            return
+        difficulties, weights = self._learner.meet(shelves, amounts)
+        owners, places = self._shelves.newest(shelves, amounts)
+        if self._probes_only:
+            weights = weights * is_probe(places)
+        bought = self._shelves.counts.reshape(self._shelves.shape).sum(1, keepdims=True)
+        kept = ((self._bought / bought) ** FORGETTING).repeat(self._shelves.shape[1])
+        self._bought = bought
+        self._totals = kept * self._totals + np.bincount(
+            owners, weights * np.fmin(difficulties, 1), len(kept)
+        )
+        self._support = kept * self._support + np.bincount(owners, weights, len(kept))
+        self._loss = self._totals / np.where(self._support > 0, self._support, 1)
 
 
 class Rescoring(Estimator):

@@ -10,14 +10,16 @@ from torch import Tensor, nn
 
 from adc_gym.data.split import Split
 from adc_gym.errors import InputError
-from adc_gym.learning.augment import is_image, shift
+from adc_gym.learning.augment import augment, is_image, keeps_identity
 from adc_gym.learning.collection import Collection
 from adc_gym.learning.mixtures import make_mixture
+from adc_gym.learning.noise import NoiseModel, likelihood_ratios
 from adc_gym.learning.optimisers import make_optimiser, update_average
 from adc_gym.learning.rules import UpdateRule
 from adc_gym.learning.runner import Runner
-from adc_gym.tasks.objectives import Objective
+from adc_gym.tasks.objectives import Objective, as_logits, bounded
 
+_MIRROR_CHECKS = (0.1, 0.2, 0.4)  # Shares of the updates.
 _UPDATES_AT_ONCE = 16  # Batches drawn and augmented together, which shares the cost of each call.
 
 
@@ -65,7 +67,15 @@ class Learner:
         self._generator = torch.Generator(collection.device).manual_seed(seed)
         self._mixture = make_mixture(rule, self.shelves, self._generator)
         self._optimiser = make_optimiser([p.detach() for p in self._parameters], rule, num_updates)
-        self._augments = rule.augment and objective.tolerates_shifts and is_image(collection.inputs)
+        self._augments = rule.augment != "none" and objective.tolerates_shifts and is_image(collection.inputs)
+        num_classes = len(getattr(objective, "classes", ()))
+        self.mirrors = torch.full((num_classes,), rule.augment == "mirror", device=collection.device)
+        checks = _MIRROR_CHECKS if self._augments and rule.augment == "auto" else ()
+        self._mirror_checks = [share * num_updates for share in checks]
+        self.noise = NoiseModel(self.shelves.shape[1], num_classes)
+        self._met = np.zeros(self.shelves.shape[1], np.int64)
+        self._trust: Tensor | None = None
+        self._trusted_at = 0
         self.objective, self._adapted_at = objective, 0
         self._adapt()
 
@@ -78,25 +88,83 @@ class Learner:
         return self.average if weights == "average" else self.last
 
     def train(self, source: int, num_updates: int) -> None:
+        if self.rule.robust and len(unmet := np.flatnonzero(self.shelves.counts > self._met)):
+            self.meet(unmet, (self.shelves.counts - self._met)[unmet])
         self._adapt()
         chosen = torch.full((1, 1), source, device=self.collection.device)
         size = self.rule.batch_size
         for done in range(0, num_updates, _UPDATES_AT_ONCE):
             shelves = self._mixture.draw(chosen, size * min(num_updates - done, _UPDATES_AT_ONCE))[0]
-            inputs, labels = self.collection.take(self.shelves.draw(shelves, self._generator))
+            positions = self.shelves.draw(shelves, self._generator)
+            inputs, labels = self.collection.take(positions)
             if self._augments:
-                inputs = shift(inputs, self._generator)
-            for batch in zip(self.runner.convert(inputs).split(size), labels.split(size), strict=True):
-                self._update(*batch)
+                self._check_mirrors()
+                inputs = augment(inputs, self.mirrors[labels], self._generator)
+            inputs = self.runner.convert(inputs)
+            trust = None if self._trust is None else self._trust.take(positions)
+            for first in range(0, len(positions), size):
+                batch = slice(first, first + size)
+                losses = self._update(inputs[batch], labels[batch], None if trust is None else trust[batch])
+                if self._mixture.needs_feedback:
+                    self._mixture.feedback(shelves[batch], bounded(losses))
+
+    def meet(self, shelves: np.ndarray, amounts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The difficulty and the trust of the newest items on the shelves, which nothing has trained on."""
+        owners, places = self.shelves.newest(shelves, amounts)
+        self._met[shelves] = self.shelves.counts[shelves]
+        bought = self.collection.labels
+        others = bought[:: max(len(bought) // 24, 1)]
+
+        def judge(outputs: Tensor, labels: Tensor) -> Tensor:
+            difficulties = self.objective.assess(outputs, labels)[1][:, None]
+            chance = self.objective.chance_losses(outputs, labels, others) if self.rule.robust else None
+            return difficulties if chance is None else torch.cat([difficulties, chance], 1)
+
+        judged = self._judged(self.model, self.shelves.starts[owners] + places, judge).astype(float)
+        trust = np.ones(len(judged))
+        if judged.shape[1] > 1:
+            ratios = likelihood_ratios(judged[:, 1], judged[:, 2:])
+            for source in shelves[amounts > 0]:
+                trust[owners == source] = self.noise.add(source, ratios[owners == source])
+            self._weigh(self.shelves.starts[owners] + places, trust)
+        return judged[:, 0], trust
+
+    def _weigh(self, positions: np.ndarray, trust: np.ndarray) -> None:
+        """Record the trust in new items. That in all items is revised whenever there are 5% more."""
+        if not self.noise.rates.any():
+            self._trust = None
+            return
+        if self._trust is None or len(self.collection) > 1.05 * self._trusted_at:
+            self._trusted_at = len(self.collection)
+            self._trust = torch.ones(self.shelves.capacity, device=self.collection.device)
+            positions, trust = self.noise.trust(self.shelves.starts)
+        self._trust[positions] = torch.from_numpy(trust).to(self._trust)
+
+    def _check_mirrors(self) -> None:
+        """The model has never seen a class mirrored until that class passes, so the test is out of sample."""
+        if not self._mirror_checks or self.updates_done < self._mirror_checks[0]:
+            return
+        self._mirror_checks.pop(0)
+        every = max(len(self.collection) // 1000, 1)
+        inputs, labels = self.collection.inputs[::every], self.collection.labels[::every]
+        undecided = ~self.mirrors[labels]
+        if not undecided.any():
+            return
+        with self.runner.scoring(self.model):
+            chunks = inputs[undecided].flip(3).split(self._chunk_size)
+            outputs = torch.cat([self.objective.predict(self.model, self.runner.convert(x)) for x in chunks])
+        self.mirrors |= keeps_identity(labels[undecided], as_logits(outputs).argmax(1), len(self.mirrors))
 
     def _adapt(self) -> None:
         if len(self.collection) >= 2 * self._adapted_at:
             self._adapted_at = len(self.collection)
             self.objective = self.objective.adapt(self.collection.labels, [self.last, self.average])
 
-    def _update(self, inputs: Tensor, labels: Tensor) -> None:
+    def _update(self, inputs: Tensor, labels: Tensor, trust: Tensor | None) -> Tensor:
         with self.runner.precision():
-            losses = self.objective.training_losses(self.last, inputs, labels)
+            losses = self.objective.training_losses(self.last, inputs, labels, self.rule.smoothing)
+        if trust is not None:
+            losses = losses * trust
         losses.mean().backward()
         self.updates_done += 1
         # `backward` lays each gradient out like its weight, which fused optimisers rely on.
@@ -105,16 +173,23 @@ class Learner:
         for parameter in self._parameters:
             parameter.grad = None
         update_average(self._average_state, self._state, self.rule, self.updates_done)
+        return losses.detach()
 
     def assess(self, positions: np.ndarray, *, last: bool = False) -> np.ndarray:
         """The loss and the difficulty of collected items, shape (2, n)."""
         model = self.last if last else self.model
+        return self._judged(model, positions, lambda *batch: torch.stack(self.objective.assess(*batch), 1)).T
+
+    def _judged(
+        self, model: nn.Module, positions: np.ndarray, judge: Callable[[Tensor, Tensor], Tensor]
+    ) -> np.ndarray:
+        """`judge(outputs, labels)` for collected items, read back from the device at once."""
         parts = []
         with self.runner.scoring(model):
             for chunk in torch.as_tensor(positions, device=self.collection.device).split(self._chunk_size):
                 inputs, labels = self.collection.take(chunk)
-                parts.append(torch.stack(self.objective.assess(model, self.runner.convert(inputs), labels)))
-        return torch.cat(parts, 1).cpu().numpy()
+                parts.append(judge(self.objective.predict(model, self.runner.convert(inputs)), labels))
+        return torch.cat(parts).float().cpu().numpy()
 
     def score(self, split: Split, *, exact: bool = False) -> np.ndarray:
         """Each source's score on a split; NaN for a source without items. `exact` forces float32."""

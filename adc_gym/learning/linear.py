@@ -23,7 +23,7 @@ class LinearLearner:
 
     def __init__(self, items: Tensor, shelves: Shelves, rule: UpdateRule, *, num_updates: int, seed: int):
         self.shelves, self.rule, self.updates_done = shelves, rule, 0
-        self._items = items
+        self._items, self._decays = items, rule.weight_decay or rule.optimiser == "muon"
         num_episodes, width = shelves.shape[0], items.shape[1]
         self.last = items.new_zeros(num_episodes, 1, width)
         self.last[..., -1] = -1
@@ -52,9 +52,11 @@ class LinearLearner:
             shelves = self._mixture.draw(shelves_chosen, self.rule.batch_size)
             batch = torch.embedding(self._items, self.shelves.draw(shelves, self._generator))
             residuals = self.last.bmm(batch.mT)
+            if self._mixture.needs_feedback:
+                self._mixture.feedback(shelves, bounded(residuals[:, 0].square() / 2))
             self.updates_done += 1
             self._optimiser.step([residuals.bmm(batch).mul_(self._scale)], self.updates_done)
-            if self.rule.weight_decay:
+            if self._decays:
                 self.last[..., -1] = -1
             update_average([self.average], [self.last], self.rule, self.updates_done)
 
@@ -64,6 +66,11 @@ class LinearLearner:
         weights = (self.last if last else self.weights)[index // (len(self._items) // len(self.last)), 0]
         losses = (self._items[index] * weights).sum(1).square() / 2
         return torch.stack([losses, bounded(losses)]).cpu().numpy()
+
+    def meet(self, shelves: np.ndarray, amounts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The difficulty of the newest items, and their trust. Generated labels are never doubted."""
+        owners, places = self.shelves.newest(shelves, amounts)
+        return self.assess(self.shelves.starts[owners] + places)[1], np.ones(len(places))
 
     def has_diverged(self) -> bool:
         return not self.last.isfinite().all()

@@ -62,7 +62,34 @@ class WholeCollection:
         pass
 
 
+class GroupDro(WholeCollection):
+    """Exponentiated-gradient ascent on the sources' training difficulty (Sagawa et al., 2020).
+
+    Sources are drawn by their weights, with three tenths spread evenly so that each stays measured.
+    """
+
+    needs_feedback = True
+
+    def __init__(self, shelves: Shelves, generator: torch.Generator, rule: UpdateRule) -> None:
+        super().__init__(shelves, generator)
+        self._step = rule.dro_step / rule.batch_size
+        self._logits = torch.zeros(shelves.shape, device=shelves.device)
+
+    def weights(self) -> Tensor:
+        filled = super().weights() > 0
+        leaning = self._logits.masked_fill(~filled, -torch.inf).softmax(1)
+        self._shares = 0.7 * leaning + 0.3 * filled / filled.sum(1, keepdim=True)
+        return self._shares
+
+    def feedback(self, shelves: Tensor, difficulties: Tensor) -> None:
+        # Dividing by its share makes a source's sum an estimate of its mean, however often it is drawn.
+        gains = self._step * difficulties.nan_to_num(1.0) / self._shares.take(shelves)
+        self._logits.view(-1).index_add_(0, shelves.flatten(), gains.flatten())
+
+
 def make_mixture(rule: UpdateRule, shelves: Shelves, generator: torch.Generator) -> Mixture:
     if rule.mixture == "chosen":
         return Chosen(rule.window)
-    return WholeCollection(shelves, generator)
+    return (
+        GroupDro(shelves, generator, rule) if rule.mixture == "dro" else WholeCollection(shelves, generator)
+    )

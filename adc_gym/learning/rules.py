@@ -13,31 +13,40 @@ class UpdateRule:
     Attributes:
         name: Shown in results.
         mixture: The sources of a batch. `chosen`: the last `window` sources chosen, in equal parts.
-            `collection`: all collected items alike. `dro`: exponential weights on training loss.
+            `collection`: all collected items alike. `dro`: exponential weights on training difficulty.
         window: See `mixture`. Above 1 this is the paper's time smoothing (its Appendix A.5).
+        dro_step: How fast `dro` moves its weights, per update.
         optimiser: `ogd` steps by 1 / (2 `lipschitz` sqrt t). `adam` follows a cosine from `learning_rate`.
-        weight_decay: The L2 coefficient.
+            `muon` orthogonalises the steps of convolutions, uses AdamW for the rest, and decays linearly.
+        weight_decay: The L2 coefficient of `ogd` and `adam`. `muon` sets its own from the number of updates.
         batch_size: Items per update.
-        augment: Whether images are shifted at random.
-        average: `uniform` over all updates, or `recent`, an exponential average.
+        augment: For image classification. `shift` moves images and blanks a patch, `mirror` also flips them,
+            `auto` flips only the classes that keep their identity in a mirror, and `none` does nothing.
+        smoothing: Label smoothing, for the built-in classification loss.
+        robust: Whether to look for sources with random labels, and weigh their doubtful items down.
+        average: `uniform` over all updates, or `recent`, about the last twentieth of them.
         weights: Which weights are scored and saved: `last` or `average`.
     """
 
     name: str = "custom"
     mixture: str = "chosen"
     window: int = 1
+    dro_step: float = 0.03
     optimiser: str = "ogd"
     lipschitz: float = 2.0
     learning_rate: float = 1e-3
     weight_decay: float = 0.0
     batch_size: int = 32
-    augment: bool = False
+    augment: str = "none"
+    smoothing: float = 0.0
+    robust: bool = False
     average: str = "uniform"
     weights: str = "average"
 
     def __post_init__(self) -> None:
         require_choice("mixture", self.mixture, ["chosen", "collection", "dro"])
-        require_choice("optimiser", self.optimiser, ["ogd", "adam"])
+        require_choice("optimiser", self.optimiser, ["ogd", "adam", "muon"])
+        require_choice("augmentation", self.augment, ["none", "shift", "mirror", "auto"])
         require_choice("average", self.average, ["uniform", "recent"])
         require_choice("weights", self.weights, ["last", "average"])
         require_count("window", self.window)
@@ -47,9 +56,22 @@ class UpdateRule:
 
 
 _OGD = UpdateRule(name="ogd")
+_DEFAULT = UpdateRule(
+    name="default",
+    mixture="collection",
+    optimiser="muon",
+    learning_rate=3e-3,
+    augment="auto",
+    smoothing=0.1,
+    robust=True,
+    average="recent",
+)
 RULES = {
     rule.name: rule
     for rule in [
+        _DEFAULT,
+        replace(_DEFAULT, name="group-dro", mixture="dro"),
+        replace(_DEFAULT, name="mixed", optimiser="adam", weight_decay=1e-4, smoothing=0.0, robust=False),
         _OGD,
         replace(_OGD, name="smoothed-ogd", window=8),
         UpdateRule(name="paper-adam", optimiser="adam", weight_decay=1e-4, weights="last"),

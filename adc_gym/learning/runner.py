@@ -29,6 +29,8 @@ class Runner:
         model.to(self.device)
         if self.channels_last:
             for module in model.modules():
+                if type(module) is nn.Sequential:
+                    _pool_before_relu(module)
                 if isinstance(module, nn.Conv2d):
                     module.weight.data = module.weight.data.to(memory_format=torch.channels_last)
         return model
@@ -59,3 +61,10 @@ class Runner:
     def chunk_size(self, item_shape: torch.Size) -> int:
         values = item_shape[-2:].numel() or 1
         return min(max(_CHUNK_VALUES // values, 8), 1024) * (1 if self.device.type == "cpu" else 8)
+
+
+def _pool_before_relu(layers: nn.Sequential) -> None:
+    """The two commute and have no weights, so this is the same model for less work."""
+    for index in range(len(layers) - 1):
+        if type(layers[index]) is nn.ReLU and type(layers[index + 1]) is nn.MaxPool2d:
+            layers[index], layers[index + 1] = layers[index + 1], nn.ReLU()

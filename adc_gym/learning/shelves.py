@@ -28,6 +28,7 @@ class Shelves:
 
     def __init__(self, capacities: np.ndarray, device: torch.device, *, hold_out_probes: bool) -> None:
         self.shape = capacities.shape
+        self.capacity = int(capacities.sum())
         self.device = device
         self.starts = capacities.cumsum() - capacities.ravel()
         self.counts = np.zeros(capacities.size, np.int64)

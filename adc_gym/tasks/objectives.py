@@ -67,13 +67,26 @@ class Objective:
     def predict(self, model: nn.Module, inputs: Tensor) -> Tensor:
         return model(inputs).float()
 
-    def training_losses(self, model: nn.Module, inputs: Tensor, labels: Tensor) -> Tensor:
+    def training_losses(self, model: nn.Module, inputs: Tensor, labels: Tensor, smoothing: float) -> Tensor:
         return self._losses(self.predict(model, inputs), labels)
 
-    def assess(self, model: nn.Module, inputs: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+    def assess(self, outputs: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         """Each item's loss, and its difficulty in [0, 1]."""
-        losses = self._losses(self.predict(model, inputs), labels)
+        losses = self._losses(outputs, labels)
         return losses, bounded(losses)
+
+    def chance_losses(self, outputs: Tensor, labels: Tensor, others: Tensor) -> Tensor | None:
+        """Each item's loss under its own label, then under those that chance might give it, its own included.
+
+        Args:
+            others: A sample of collected labels.
+
+        Returns:
+            Shape (n, 1 + C), or None if labels of this kind are never doubted.
+        """
+        own = self._losses(outputs, labels)[:, None]
+        pairs = outputs.repeat_interleave(len(others), 0), torch.cat([others] * len(labels))
+        return torch.cat([own, own, self._losses(*pairs).view(len(labels), -1)], 1)
 
     def score(self, outputs: Tensor, labels: Tensor) -> float:
         return float(self.metric.compute(*self._paired(outputs, labels)))
@@ -124,6 +137,20 @@ class Classification(Objective):
     tolerates_bfloat16 = True
     tolerates_shifts = True
 
+    def training_losses(self, model: nn.Module, inputs: Tensor, labels: Tensor, smoothing: float) -> Tensor:
+        if self.loss is not cross_entropy:
+            return super().training_losses(model, inputs, labels, smoothing)
+        logits = as_logits(self.predict(model, inputs))
+        return F.cross_entropy(logits, labels, reduction="none", label_smoothing=smoothing)
+
+    def assess(self, outputs: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        """The difficulty is a soft error: close to what accuracy counts, with less variance."""
+        return self._losses(outputs, labels), bounded(cross_entropy(2 * outputs, labels))
+
+    def chance_losses(self, outputs: Tensor, labels: Tensor, others: Tensor) -> Tensor:
+        losses = -as_logits(outputs)  # Up to a constant per item, which the noise model ignores.
+        return torch.cat([losses.gather(1, labels[:, None]), losses], 1)
+
     def _check_outputs(self, outputs: Tensor, labels: Tensor) -> None:
         count = len(self.classes)
         if outputs.ndim > 2 or as_logits(outputs).shape != (len(labels), count):
@@ -162,6 +189,11 @@ class Regression(Objective):
         except (RuntimeError, IndexError, ValueError):  # A user's loss on outputs unlike the labels.
             unit = 1.0
         return replace(self, spread=spread, unit=unit if 0 < unit < torch.inf else 1.0)
+
+    def chance_losses(self, outputs: Tensor, labels: Tensor, others: Tensor) -> Tensor | None:
+        """Absolute errors in place of squared ones: real residuals have long tails, which are not noise."""
+        losses = super().chance_losses(outputs, labels, others)
+        return losses.sqrt() if losses is not None and self.loss is squared_error else losses
 
     def _paired(self, outputs: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         """Shapes (n, 1) and (n,) would broadcast to (n, n) without a word."""

@@ -15,7 +15,14 @@ from adc_gym.tasks.task import Task
 # The paper's two classification schedules. The rest of `protocol="paper"` is in settings.py.
 # Scoring all of 10,000 items in each of 20,000 rounds is out of reach, hence the subset.
 MNIST_SCHEDULE = {"budget": 2000, "steps": 1000, "purchase_size": 8, "buy_every": 4}
-CIFAR_SCHEDULE = {"budget": 10_000, "steps": 20_000, "purchase_size": 32, "buy_every": 60, "subset_size": 32}
+CIFAR_SCHEDULE = {
+    "budget": 10_000,
+    "steps": 20_000,
+    "purchase_size": 32,
+    "buy_every": 60,
+    "subset_size": 32,
+    "augment": "auto",
+}
 
 
 def class_task(name: str, pool: Split, test: Split, classes: Sequence[str], paper: Mapping[str, Any]) -> Task:

@@ -1,0 +1,99 @@
+"""Finding sources whose labels are partly random, from items scored before any training on them.
+
+A label is taken to follow the model's own beliefs with probability 1 - rate, and chance otherwise.
+A model that is merely weak or overconfident errs on its close calls and towards its second choices,
+which softening its beliefs explains. Random labels strike its surest answers just as often.
+"""
+
+import numpy as np
+
+from adc_gym.data.split import ragged_range
+
+# Beliefs are softmax(-sharpness x loss) over candidate labels. The range covers an overconfident
+# classifier at one end and a precise regression at the other.
+_SHARPNESS = 2.0 ** np.arange(-3, 9, 0.5)
+_RATES = np.arange(0, 0.85, 0.1)
+_LEAST_RATE = 0.2  # Below this, doubting labels costs more on hard items than it saves.
+_LEAST_EVIDENCE = 5.0  # Log-likelihood gained over a rate of zero.
+_AS_STATED = int(np.searchsorted(_SHARPNESS, 1.4))  # Undoes label smoothing and little more.
+_LEAST_TRUST = 0.02  # So that a surprising pattern that is real can still be learnt.
+_FORGETTING = 2  # An item counts (labels bought then / labels bought now) to this power.
+
+
+def likelihood_ratios(own: np.ndarray, candidates: np.ndarray) -> np.ndarray:
+    """How much likelier than chance each label is at each sharpness, shape (n, S).
+
+    Args:
+        own: The loss of each item under its label, shape (n,).
+        candidates: Its loss under each label that chance might give, its own among them, shape (n, C).
+    """
+    lowest = candidates.min(1)
+    with np.errstate(invalid="ignore"):
+        # The lowest loss gives exp(0), so the mean cannot vanish.
+        chance = np.exp((lowest[:, None] - candidates)[:, None] * _SHARPNESS[:, None]).mean(2)
+        ratios = np.exp((lowest - own).clip(max=0)[:, None] * _SHARPNESS) / chance
+    return np.nan_to_num(ratios, nan=1.0)
+
+
+class NoiseModel:
+    """Each source's rate of random labels, and each item's trust: the chance that its label is not one.
+
+    Attributes:
+        rates: Shape (K,); 0 unless the evidence is strong.
+    """
+
+    def __init__(self, num_sources: int, num_classes: int) -> None:
+        self._many_classes = num_classes >= 4
+        self._weight = np.zeros(num_sources)
+        self.rates = np.zeros(num_sources)
+        self._sharpness = np.zeros(num_sources, int)
+        self._evidence = np.zeros((num_sources, len(_SHARPNESS), len(_RATES)))
+        self._updated_at = np.ones(num_sources)
+        self._ratios: list[list[np.ndarray]] = [[] for _ in range(num_sources)]
+        self._num_items = 0
+
+    def add(self, source: int, ratios: np.ndarray) -> np.ndarray:
+        """Weigh new items of one source, in order of arrival, and return their trust."""
+        self._ratios[source].append(ratios.astype(np.float32))
+        self._num_items += len(ratios)
+        kept = (self._updated_at[source] / self._num_items) ** _FORGETTING
+        self._updated_at[source] = self._num_items
+        self._weight[source] = kept * self._weight[source] + len(ratios)
+        self._evidence[source] *= kept
+        self._evidence[source] += np.log(ratios[:, :, None] * (1 - _RATES) + _RATES + 1e-30).sum(0)
+        self._sharpness[source], self.rates[source] = self._explain(
+            self._evidence[source], self._weight[source]
+        )
+        return self._trust(source, ratios)
+
+    def _explain(self, evidence: np.ndarray, num_items: float) -> tuple[int, float]:
+        """The sharpness and rate to believe, from the log-likelihood of each pair relative to chance."""
+        best = evidence.max()
+        sharpness, rate = divmod(int(evidence.argmax()), len(_RATES))
+        if _RATES[rate] >= _LEAST_RATE and best - evidence[:, 0].max() >= _LEAST_EVIDENCE:
+            return sharpness, _RATES[rate]
+        # On an easy source every answer is equally sure, so softening and noise fit equally well. Take the
+        # model at its word if it is far above chance there. With few classes, a model that has
+        # memorised a hard source looks the same, so then the labels get the benefit of the doubt.
+        stated = evidence[_AS_STATED:]
+        sharpness, rate = divmod(int(stated.argmax()), len(_RATES))
+        skilled = self._many_classes and best > 0.3 * num_items
+        as_good = stated.max() > best - 1 and stated.max() - stated[:, 0].max() >= 2 * _LEAST_EVIDENCE
+        return (
+            (_AS_STATED + sharpness, _RATES[rate])
+            if skilled and as_good and _RATES[rate] > _LEAST_RATE
+            else (0, 0.0)
+        )
+
+    def trust(self, starts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The positions of the noisy sources' items, given each shelf's start, and their trust."""
+        noisy = np.flatnonzero(self.rates)
+        trusts = [self._trust(source, np.concatenate(self._ratios[source])) for source in noisy.tolist()]
+        counts = np.array([len(each) for each in trusts], int)
+        return starts[noisy].repeat(counts) + ragged_range(counts), np.concatenate([np.zeros(0), *trusts])
+
+    def _trust(self, source: int, ratios: np.ndarray) -> np.ndarray:
+        if not (rate := self.rates[source]):
+            return np.ones(len(ratios))
+        believed = (1 - rate) * ratios[:, self._sharpness[source]]
+        return np.maximum(believed / (believed + rate), _LEAST_TRUST)

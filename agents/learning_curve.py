@@ -1,0 +1,46 @@
+"""Allocation by fitted learning curves (after Rolf et al., 2021)."""
+
+import numpy as np
+
+from adc_gym.agents import Context, Observation, best
+
+
+class LearningCurve:
+    """Fits held-out difficulty = a n^-b per source, and buys where the end of the budget looks worst.
+
+    It splits evenly for a `pilot` share of the budget. After that it projects each source to the count
+    that an even split of the rest would give it, and takes the highest projection.
+    """
+
+    estimator = "held-out"
+
+    def __init__(self, pilot: float = 0.25) -> None:
+        self.pilot = pilot
+
+    def reset(self, context: Context) -> None:
+        self._prices = context.prices
+        # Per source, weighted sums of 1, x, y, xx and xy for x = ln(count) and y = ln(difficulty).
+        self._sums = np.zeros((5, context.num_sources))
+        self._counts = np.zeros(context.num_sources)
+
+    def exponents(self) -> np.ndarray:
+        """Each source's b by least squares, drawn towards 0.3 while the counts span little."""
+        weight, x, y, xx, xy = self._sums
+        weight = np.maximum(weight, 1e-9)
+        return np.clip((0.3 - (xy - x * y / weight)) / (1 + xx - x * x / weight), 0.05, 1)
+
+    def act(self, observation: Observation) -> int:
+        counts, loss, spent = observation["counts"], observation["loss"], observation["spent"]
+        x, y = np.log(np.maximum(counts, 1)), np.log(np.maximum(loss, 0.01))
+        self._sums += (
+            (counts > self._counts) * observation["support"] * np.stack([np.ones_like(x), x, y, x * x, x * y])
+        )
+        self._counts = counts
+        if spent.sum() < self.pilot:
+            return best(-spent, observation)
+        budget = counts @ self._prices / spent.sum()
+        final = counts + (1 - spent.sum()) * budget / (len(counts) * self._prices)
+        return best(loss * (np.maximum(final, 1) / np.maximum(counts, 1)) ** -self.exponents(), observation)
+
+
+make = LearningCurve
