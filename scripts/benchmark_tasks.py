@@ -1,5 +1,6 @@
 """The benchmark tasks by name, shared by the scripts here. docs/benchmarks.md lists their files."""
 
+import argparse
 from dataclasses import replace
 from pathlib import Path
 
@@ -40,3 +41,13 @@ def with_noise(task: Task, source: str) -> Task:
     redrawn = rng.permutation(ids)[: len(ids) // 2]
     labels[redrawn] = rng.integers(len(task.classes), size=len(redrawn))
     return replace(task, pool=replace(task.pool, labels=labels))
+
+
+def make_parser(description: str | None, num_seeds: int = 5) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--data-dir", type=Path, help="default: $ADC_DATA_DIR")
+    parser.add_argument(
+        "--out", type=Path, default=Path("adc-results/benchmarks"), help="runs here are reused"
+    )
+    parser.add_argument("--seeds", type=int, default=num_seeds, help="how many, from 0")
+    return parser

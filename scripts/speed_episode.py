@@ -19,7 +19,7 @@ from adc_gym.learning.devices import bfloat16_is_faster
 from adc_gym.settings import load_task
 
 # Our agent: the yardstick's rule that it is timed against, and our settings.
-PAIRS = {"ucb": ("ucb", {"protocol": "paper"})}
+PAIRS = {"ucb": ("ucb", {"protocol": "paper"}), "default": ("random", {"updates": 1000})}
 
 
 def main() -> None:

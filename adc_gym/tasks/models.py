@@ -83,7 +83,9 @@ class TableNet(nn.Module):
             parts.append(self.dense(features.nan_to_num(0, 0, 0)))
         if self.words is not None:
             tokens = rows[:, self.num_features :].long()
-            parts.append(self.words(tokens, per_sample_weights=nn.functional.normalize((tokens > 0).float())))
+            # The factor lets each rare word learn faster than the dense weights, at the same learning rate.
+            weights = 4 * nn.functional.normalize((tokens > 0).float())
+            parts.append(self.words(tokens, per_sample_weights=weights))
         return self.head(torch.cat(parts, 1))
 
 
