@@ -53,6 +53,7 @@ SAVED_AS = {
     "semicolons": lines(separator=";"),
     "decimal commas": lines(changed(0, lambda cell: cell.replace(".", ",")), ";"),
     "thousands": lines(changed(1, lambda cell: f'"${int(cell):,}.00"')),
+    "capitals": lines(header=[name.title() for name in HEADER]),
     "tabs": lines(separator="\t"),
     "byte-order mark": "\ufeff" + lines(),
     "windows": lines().replace("\n", "\r\n"),
@@ -204,3 +205,23 @@ def test_hugging_face_class_names_are_kept(tmp_path):
     task = task_from_table(tmp_path / "data.parquet")
     assert task.classes == task.source_names == ("cat", "dog")
     assert "first row 21" in task.describe()
+
+
+@pytest.mark.parametrize(
+    "form", ["%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y %H:%M", "%Y/%m/%d", "%d %b %Y", '"%B %d, %Y"']
+)
+def test_dates_are_read_in_any_clear_form(read, form):
+    def dated(form):
+        return lines(
+            [
+                [f"{day:{form}}", *row[1:]]
+                for day, row in zip(pd.date_range("2024-03-01", periods=40), ROWS, strict=True)
+            ]
+        )
+
+    assert contents(read(dated(form))) == contents(read(dated("%Y-%m-%d")))
+
+
+def test_dates_that_read_both_ways_are_refused(read):
+    with pytest.raises(InputError, match="day or the month may come first"):
+        read(lines([[f"0{i % 9 + 1}/03/2024", *row[1:]] for i, row in enumerate(ROWS)]))

@@ -1,16 +1,20 @@
 """Reading a column's cells as names, numbers or dates."""
 
 import re
+import warnings
 
 import numpy as np
 import pandas as pd
 from pandas.api.types import is_bool_dtype, is_float_dtype, is_numeric_dtype
+from pandas.tseries.api import guess_datetime_format
 
 from adc_gym.data.tables import Table
 from adc_gym.errors import InputError
 
 # Words such as NA and None mean "missing" among numbers only: a region or a class may have that name.
 _NO_NUMBER = ["na", "n/a", "#n/a", "nan", "null", "none", "-", "--", "."]
+_MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_DATE = rf"(\d{{4}}[-/]\d\d?[-/]\d\d?|(\d\d?[-/.]\d\d?[-/.]|\d\d?[ -]{_MONTH}[ -]|{_MONTH} \d\d?, )\d{{4}})($|[T ]\d)"
 _DECORATION = "[$€£¥%'\u2019 \u00a0\u202f]"
 
 
@@ -101,11 +105,27 @@ def _parse_numbers(table: Table, name: str) -> np.ndarray:
     return plain.astype("float64[pyarrow]").to_numpy(float, na_value=np.nan)
 
 
+def share_of_dates(text: pd.Series) -> float:
+    return float(text.str.match(_DATE).mean())
+
+
 def to_days(table: Table, name: str) -> np.ndarray:
-    """ISO dates and times as days since 1970, with NaN where the cell is missing."""
+    """Dates and times as days since 1970, with NaN where the cell is missing."""
     text = to_text(table.column(name))
-    dates = pd.to_datetime(text, format="ISO8601", utc=True, errors="coerce")
+    readings = [pd.to_datetime(text, format="ISO8601", utc=True, errors="coerce")]
+    if readings[0].count() < text.count() and not (first := text.dropna().iloc[0])[:4].isdigit():
+        with warnings.catch_warnings(action="ignore"):  # pandas warns when only the other order fits.
+            forms = {guess_datetime_format(first, dayfirst=order) for order in (False, True)}
+        readings += [
+            pd.to_datetime(text, format=form, utc=True, errors="coerce") for form in filter(None, forms)
+        ]
+    dates = max(readings, key=pd.Series.count)
     if (bad := (dates.isna() & text.notna()).to_numpy(bool)).any():
         row = int(bad.argmax())
         raise InputError(f"{table.place(name, row)}: {text.iloc[row]!r} is not a date like 2024-01-31")
+    if any(other.count() == dates.count() and not other.equals(dates) for other in readings):
+        raise InputError(
+            f"{table.place(name, 0)}: in {text.iloc[0]!r} the day or the month may come first; "
+            f"write dates like 2024-01-31, or pass --columns '{name}=ignore'"
+        )
     return ((dates - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1)).to_numpy(float, na_value=np.nan)

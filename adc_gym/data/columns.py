@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 import numpy as np
 import pandas as pd
 
-from adc_gym.data.cells import share_of_numbers, to_text
+from adc_gym.data.cells import share_of_dates, share_of_numbers, to_text
 from adc_gym.data.images import is_image_cell
 from adc_gym.data.tables import Table
 from adc_gym.errors import InputError, require_choice
@@ -54,7 +54,7 @@ def _guess(name: str, cells: pd.Series) -> str:
     # A few words among many different numbers are typing errors, which reading the column then reports.
     if share_of_numbers(cells.drop_duplicates()) > 0.8:
         return "numeric"
-    if text.str.match(r"\d{4}-\d\d-\d\d($|[T ]\d)").mean() > 0.8:
+    if share_of_dates(text) > 0.8:
         return "date"
     varied = distinct > min(100, len(text) / 2)
     unspaced_script = text.str.contains("[\u0e00-\u0e7f\u3040-\u9fff]").mean() > 0.5

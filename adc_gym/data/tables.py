@@ -73,7 +73,8 @@ def read_table(
     """Read a file, or wrap a DataFrame. A file's rows are numbered from 1, below the header.
 
     Args:
-        expected: Column names. The header is the first line that holds one, so titles above it are skipped.
+        expected: Column names, matched in any case. The header is the line that holds most of them, so
+            titles above it are skipped.
     """
     if decimal not in (None, ".", ","):
         raise InputError(f"the decimal mark must be '.' or ',', not {decimal!r}")
@@ -83,6 +84,8 @@ def read_table(
         table = _read_file(Path(data).expanduser(), expected, encoding or "utf-8-sig")
         table.frame.index = pd.RangeIndex(1, len(table) + 1)
     names = pd.Index([str(name).strip() or f"Unnamed: {i}" for i, name in enumerate(table.frame.columns)])
+    spellings = {name.casefold(): name for name in expected if name not in names}
+    names = pd.Index([name if name in expected else spellings.get(name.casefold(), name) for name in names])
     if names.has_duplicates:
         raise InputError(f"{table.name} has two columns named {names[names.duplicated()][0]!r}")
     if table.frame.empty:
@@ -166,10 +169,11 @@ def _find_header(text: str, expected: Collection[str]) -> tuple[int, list[str], 
         ]
         if any(cells):
             headers.append((head.tell(), cells, separator))
+    wanted = {name.casefold() for name in expected}
     # The first of the lines with the most expected names; failing any, the first with several cells.
     return max(
         headers or [(0, [""], ",")],
-        key=lambda each: (len(set(each[1]) & set(expected)), sum(map(bool, each[1])) > 1),
+        key=lambda each: (len(wanted & {cell.casefold() for cell in each[1]}), sum(map(bool, each[1])) > 1),
     )
 
 

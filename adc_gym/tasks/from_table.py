@@ -59,8 +59,9 @@ def task_from_table(
         require_count("image_size", image_size)
 
     notes: list[str] = []
+    expected = [label, *(named or ["source"]), split_column or "split"]
     tables = [
-        _labelled(_read(each, [label, *named], encoding, decimal), label, notes)
+        _labelled(_read(each, expected, encoding, decimal), label, notes)
         for each in ([data] if test_data is None else [data, test_data])
     ]
     main = tables[0]

@@ -1,0 +1,68 @@
+"""Runs every Python block and every `adc` command of the manual, the commands with little training."""
+
+import re
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import write_images
+
+ROOT = Path(__file__).parents[1]
+# The other pages show benchmarks, which need downloads and hours.
+PAGES = ["README.md", *(f"docs/{name}.md" for name in ["agents", "data", "environment", "results"])]
+
+
+def blocks(language):
+    for page in PAGES:
+        for number, code in enumerate(
+            re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text("utf-8"), re.S)
+        ):
+            yield f"{page}-{number}", code
+
+
+@pytest.fixture(autouse=True)
+def example_files(adc, tmp_path, rng):
+    def some(*values):
+        return rng.choice(values, 240)
+
+    size, good = rng.uniform(20, 70, 240).round(1), some(True, False)
+    income = np.where(size > 45, ">50K", "<=50K")
+    pd.DataFrame({"age": size, "race": some("A", "B"), "sex": some("F", "M"), "income": income}).to_csv(
+        "people.csv"
+    )
+    pd.DataFrame({"length": size, "sex": some("F", "M", "I"), "rings": size / 4}).to_csv(
+        "shells.tsv", sep="\t"
+    )
+    reviews = {"text": [f"I found it rather {'good' if g else 'bad'}" for g in good], "label": good}
+    pd.DataFrame(reviews | {"domain": some("film", "food")}).to_json(
+        "reviews.jsonl", orient="records", lines=True
+    )
+    for camera in ("north", "south"):
+        write_images(tmp_path / "photos" / camera)
+        files = sorted(tmp_path.glob(f"photos/{camera}/*/*"))
+        table = pd.DataFrame(
+            {"image": [f.read_bytes() for f in files], "label": [f.parent.name for f in files]}
+        )
+        table.to_parquet("train.parquet" if camera == "north" else "test.parquet")
+
+
+@pytest.mark.parametrize("code", [pytest.param(code, id=name) for name, code in blocks("python")])
+def test_python_examples_run(code):
+    names = {"__name__": "__main__"}
+    exec(code, names)
+    assert len(names) > 3
+
+
+@pytest.mark.parametrize(
+    "line", [line for _, code in blocks("sh") for line in code.splitlines() if line.startswith("adc ")]
+)
+def test_commands_run_and_learn(adc, line):
+    words = [Path(word) for word in shlex.split(line, comments=True)[1:]]
+    code, _, error = adc(
+        *words, "--updates 100 --workers 1 --out checked", "" if "run" in line.split() else "--seeds 0"
+    )
+    assert code == 0, error
+    table = pd.read_csv("checked/results.csv")
+    assert (table["mean"] < 2).all() if table["metric"][0] == "RMSE" else (table["mean"] > 0.6).all()
