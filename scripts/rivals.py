@@ -65,7 +65,7 @@ def main() -> None:
         bound, labels = spending_to_reach(ours, theirs["worst"].mean(), 1)
         print(
             f"{name} {constants} under {rule.name}: worst {interval(theirs['worst']):.3f}; default leads by "
-            f"{lead:+.3f} ({verdict(lead, 1)}) and matches it with {bound} {labels / BUDGET:.2f} of the labels",
+            f"{lead:+.3f} ({verdict(lead, 1)}) and needs {bound} {labels / BUDGET:.2f} of its labels",
             flush=True,
         )
 

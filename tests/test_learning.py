@@ -121,6 +121,7 @@ def test_the_fast_layout_and_precision_agree_with_plain_float32(name):
 
     def outputs_and_gradient(runner):
         placed = runner.place(copy.deepcopy(model))
+        torch.manual_seed(1)
         with runner.precision():
             outputs = placed(runner.convert(images)).float()
         F.cross_entropy(outputs, torch.arange(16) % 10).backward()

@@ -36,7 +36,7 @@ def spending_to_reach(runs: pd.DataFrame, target: float, sign: int) -> tuple[str
     It is interpolated on a log scale between the first budget that reaches the target and the one before.
 
     Returns:
-        `about`, `at most` (the smallest budget already reaches it) or `more than` (none does), and the amount.
+        `about`, `at most` (the smallest budget reaches it) or `more than` (none does), and the amount.
     """
     means = runs.groupby("budget")[["spent", "worst"]].mean()
     spent, scores = means["spent"].to_numpy(), sign * means["worst"].to_numpy()

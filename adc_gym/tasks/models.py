@@ -31,7 +31,7 @@ class Rescale(nn.Module):
         return outputs * self.spread + self.mean
 
 
-def cnn(shape: list[int], num_outputs: int, widths: list[int], batch_norm: bool) -> nn.Module:
+def cnn(shape: list[int], num_outputs: int, widths: list[int], batch_norm: bool, dropout: float) -> nn.Module:
     """Three 3x3 convolutions, each pooled by 2, and a linear layer."""
     channels, height, width = shape
     layers: list[nn.Module] = [Centre()]
@@ -43,6 +43,7 @@ def cnn(shape: list[int], num_outputs: int, widths: list[int], batch_norm: bool)
             height, width = height // 2, width // 2
         layers += [nn.BatchNorm2d(after), nn.ReLU()] if batch_norm else [nn.ReLU()]
         channels = after
+    layers += [nn.Dropout(dropout)] if dropout else []
     return nn.Sequential(*layers, nn.Flatten(), nn.Linear(channels * height * width, num_outputs))
 
 
@@ -91,8 +92,8 @@ class TableNet(nn.Module):
 
 _BUILDERS: dict[str, Callable[..., nn.Module]] = {"cnn": cnn, "linear": nn.Linear, "table": TableNet}
 IMAGE_MODELS: dict[str, dict[str, Any]] = {
-    "cnn": {"widths": [32, 64, 128], "batch_norm": True},
-    "plain-cnn": {"widths": [16, 32, 64], "batch_norm": False},
+    "cnn": {"widths": [32, 64, 128], "batch_norm": True, "dropout": 0.2},
+    "plain-cnn": {"widths": [16, 32, 64], "batch_norm": False, "dropout": 0.0},
 }
 
 
