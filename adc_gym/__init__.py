@@ -19,6 +19,9 @@ _EXPORTS = {
     "task_from_arrays": "tasks.from_arrays",
     "task_from_dataset": "tasks.from_arrays",
     "task_from_table": "tasks.from_table",
+    "pick": "pickers._candidates",
+    "pool": "experiments.pool",
+    "Rambo": "rambo.selector",
     "run": "experiments.compare",
 }
 __all__ = list(_EXPORTS)

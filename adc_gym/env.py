@@ -76,9 +76,7 @@ class AdaptiveCollectEnv(gymnasium.Env[Observation, SupportsIndex]):
         except (AttributeError, TypeError):
             source = -1
         if not 0 <= source < self.num_sources:
-            raise InputError(
-                f"the action must be a source index from 0 to {self.num_sources - 1}, not {action!r}"
-            )
+            raise InputError(f"the action must be a source index from 0 to {self.num_sources - 1}, not {action!r}")
         reward = self.episodes.step(np.array([source]))
         return self._observe(), float(reward[0]), self.episodes.done, False, {}
 

@@ -72,9 +72,7 @@ class Episodes:
 
     def reset(self, rng: np.random.Generator) -> None:
         if isinstance(self.task, GeneratedTask):
-            self.simulation = GeneratedSimulation(
-                self.task, self.settings, self._warm_up, self.num_episodes, rng
-            )
+            self.simulation = GeneratedSimulation(self.task, self.settings, self._warm_up, self.num_episodes, rng)
         else:
             self.simulation = DataSimulation(self.task, self.settings, self._warm_up, rng)
         self.steps_done = 0

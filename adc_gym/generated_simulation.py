@@ -11,6 +11,7 @@ from adc_gym.learning.shelves import Shelves
 from adc_gym.settings import Settings
 from adc_gym.simulation import LOSS_LIMIT, draw_seed, make_estimator
 from adc_gym.tasks.generated import GeneratedTask
+from adc_gym.views import GeneratedView
 
 MAX_VALUES = 2**29  # All items are drawn at reset; this many take 2 GB.
 
@@ -27,12 +28,7 @@ class GeneratedSimulation:
     """
 
     def __init__(
-        self,
-        task: GeneratedTask,
-        settings: Settings,
-        warm_up: np.ndarray,
-        num_episodes: int,
-        rng: np.random.Generator,
+        self, task: GeneratedTask, settings: Settings, warm_up: np.ndarray, num_episodes: int, rng: np.random.Generator
     ) -> None:
         self._settings, self._device = settings, settings.device
         shape, width = (num_episodes, task.num_sources), task.num_features + 1
@@ -66,9 +62,7 @@ class GeneratedSimulation:
         )
         exact = (settings.estimator, settings.refresh_every, settings.subset_size) == ("empirical", 1, None)
         estimator_rng = np.random.default_rng(draw_seed(rng))
-        self._estimator: Estimator | None = (
-            None if exact else make_estimator(self.learner, settings, estimator_rng)
-        )
+        self._estimator: Estimator | None = None if exact else make_estimator(self.learner, settings, estimator_rng)
         self._collect(np.arange(len(matrices)), np.tile(warm_up, num_episodes))
         self._measure()
 
@@ -86,6 +80,9 @@ class GeneratedSimulation:
         """Each source's true loss under the reported weights, shape (N, K)."""
         losses = self._losses(self.learner.weights)[:, 0].reshape(self._shelves.shape)
         return np.where(np.isfinite(losses), losses, np.inf).astype(float)
+
+    def view(self) -> GeneratedView:
+        return GeneratedView(self._items, self._shelves, self._settings.purchase_size)
 
     def _collect(self, shelves: np.ndarray, amounts: np.ndarray) -> None:
         """All prices are 1 and no source runs dry, so every episode buys the same amount."""

@@ -11,7 +11,7 @@ from typing import Any
 
 from adc_gym.errors import InputError, require_choice
 
-_PACKAGES = {"agent": "adc_gym.agents", "task": "adc_gym.tasks.builtin"}
+_PACKAGES = {"agent": "adc_gym.agents", "picker": "adc_gym.pickers", "task": "adc_gym.tasks.builtin"}
 
 
 def builtin_names(kind: str) -> list[str]:
@@ -25,6 +25,11 @@ def resolve(kind: str, name: str) -> Any:
         return import_attribute(name)
     require_choice(kind, name, [*builtin_names(kind), "module:attribute"])
     return import_module(f"{_PACKAGES[kind]}.{name.replace('-', '_')}").make
+
+
+def name_of(thing: object) -> str:
+    """What results call an agent or a picker that was given without a name."""
+    return thing if isinstance(thing, str) else getattr(thing, "__name__", type(thing).__name__)
 
 
 def import_attribute(name: str) -> Any:

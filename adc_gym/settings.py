@@ -12,8 +12,10 @@ from adc_gym.budget import UNIT, to_units, warm_up_amounts
 from adc_gym.errors import InputError, require_choice, require_count
 from adc_gym.learning.devices import choose_device
 from adc_gym.learning.estimators import ESTIMATORS
+from adc_gym.learning.fitting import Trainer
 from adc_gym.learning.rules import UpdateRule, get_rule
 from adc_gym.names import resolve
+from adc_gym.pickers._candidates import Picker, get_picker
 from adc_gym.tasks.generated import GeneratedTask
 from adc_gym.tasks.task import Task
 
@@ -30,6 +32,7 @@ class Settings:
     steps: int
     updates: int
     update: UpdateRule
+    picker: str | Picker = "random"
     estimator: str = "empirical"
     refresh_every: int = 1
     subset_size: int | None = None
@@ -42,21 +45,8 @@ class Settings:
         return step * self.updates // self.steps - (step - 1) * self.updates // self.steps
 
 
-_KEYWORDS = [field.name for field in fields(Settings)] + [
-    "updates_per_step",
-    "protocol",
-    "learning_rate",
-    "augment",
-]
-_COUNTS = [
-    "purchase_size",
-    "buy_every",
-    "updates_per_step",
-    "steps",
-    "updates",
-    "refresh_every",
-    "subset_size",
-]
+_KEYWORDS = [field.name for field in fields(Settings)] + ["updates_per_step", "protocol", "learning_rate", "augment"]
+_COUNTS = ["purchase_size", "buy_every", "updates_per_step", "steps", "updates", "refresh_every", "subset_size"]
 
 
 def load_task(task: str | AnyTask, data_dir: str | Path | None = None) -> AnyTask:
@@ -102,7 +92,16 @@ def configure(task: AnyTask, **keywords: Any) -> tuple[AnyTask, Settings]:
     settings = Settings(**_with_schedule(task, given))
     require_choice("estimator", settings.estimator, ESTIMATORS)
     require_choice("precision", settings.precision, ["auto", "float32"])
+    if settings.picker == "rambo":
+        raise InputError("rambo picks from a whole pool (adc pool), or chooses sources as an agent (--agent rambo)")
+    get_picker(settings.picker)
+    if generated and settings.picker != "random":
+        raise InputError("the generated task draws its items at random; a picker needs a task on data")
     return task, settings
+
+
+def make_trainer(task: Task, settings: Settings) -> Trainer:
+    return Trainer(task.model, task.objective, settings.update, settings.device, settings.precision == "auto")
 
 
 def _paper_protocol(task: AnyTask, given: dict[str, Any]) -> tuple[AnyTask, dict[str, Any]]:

@@ -13,7 +13,5 @@ def as_text(cell: object) -> object:
 
 
 def to_csv(table: pd.DataFrame) -> bytes:
-    safe = table.apply(
-        lambda column: column if pd.api.types.is_numeric_dtype(column) else column.map(as_text)
-    )
+    safe = table.apply(lambda column: column if pd.api.types.is_numeric_dtype(column) else column.map(as_text))
     return safe.rename(columns=as_text).to_csv(index=False, lineterminator="\n").encode()

@@ -34,16 +34,12 @@ class TrainedModel:
         classes: The name of each output, or None if the task is not classification.
     """
 
-    def __init__(
-        self, files: ModelFiles, model: ModelFactory | None = None, device: str | None = None
-    ) -> None:
+    def __init__(self, files: ModelFiles, model: ModelFactory | None = None, device: str | None = None) -> None:
         card = json.loads(files[CARD])
         if card["format"] > FORMAT:
             raise InputError(f"this model has format {card['format']}; upgrade adc-gym to open it")
         if model is None and card["architecture"] is None:
-            raise InputError(
-                "this model was built by your own factory; pass it as load_model(path, model=...)"
-            )
+            raise InputError("this model was built by your own factory; pass it as load_model(path, model=...)")
         self._runner = Runner(choose_device(device))
         with PrivateRandomness(0, torch.device("cpu")).active():
             own = model is not None and own_factory(model, card["sizes"])
@@ -51,9 +47,7 @@ class TrainedModel:
         try:
             self.module.load_state_dict(safetensors.torch.load(files[WEIGHTS]))
         except RuntimeError as error:
-            raise InputError(
-                f"the saved weights do not fit this model: {' '.join(str(error).split())}"
-            ) from error
+            raise InputError(f"the saved weights do not fit this model: {' '.join(str(error).split())}") from error
         self._runner.place(self.module).eval()
         self.classes: list[str | int] | None = card["classes"]
         self._encoder = card["encoder"] and encoder_from_json(card["encoder"])
@@ -86,9 +80,7 @@ class TrainedModel:
         return as_logits(self.outputs(data, encoding=encoding)).softmax(1).numpy()
 
 
-def load_model(
-    path: str | Path, model: ModelFactory | None = None, device: str | None = None
-) -> TrainedModel:
+def load_model(path: str | Path, model: ModelFactory | None = None, device: str | None = None) -> TrainedModel:
     """Open a run's folder. `model` is needed only if the run used your own factory."""
     try:
         return TrainedModel({name: Path(path, name).read_bytes() for name in (CARD, WEIGHTS)}, model, device)
@@ -106,7 +98,6 @@ def model_files(task: Task | GeneratedTask, module: nn.Module) -> ModelFiles:
     }
     # safetensors refuses tensors that share memory or are not contiguous.
     state = {
-        name: tensor.cpu().clone(memory_format=torch.contiguous_format)
-        for name, tensor in module.state_dict().items()
+        name: tensor.cpu().clone(memory_format=torch.contiguous_format) for name, tensor in module.state_dict().items()
     }
     return {CARD: json.dumps(card, indent=1).encode(), WEIGHTS: safetensors.torch.save(state)}

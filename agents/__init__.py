@@ -3,13 +3,33 @@
 Always import them as `adc_gym.agents`.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
+if TYPE_CHECKING:  # Listing the agents must not import torch.
+    from torch import Tensor
+
 Observation = Mapping[str, np.ndarray]
+Items = tuple["Tensor", "Tensor"]
+
+
+class View(Protocol):
+    """A read-only view of the episode. Tensors are copies, and no method leads to a label not yet bought."""
+
+    def collected(self, source: int, first: int = 0) -> Items:
+        """A source's inputs and labels in order of arrival, from place `first` on."""
+
+    def upcoming(self, source: int) -> "Tensor":
+        """The inputs that the next purchase from a source would buy, unless a picker chooses others."""
+
+    def embedder(self) -> Callable[["Tensor"], "Tensor"]:
+        """A function from inputs to the features of the model as it is now. Later training does not change it."""
+
+    def trial(self, train: Items, check: Items, seed: int) -> np.ndarray:
+        """Briefly train a new model on `train`, and return the difficulty of each item of `check`."""
 
 
 @dataclass(frozen=True)
@@ -21,12 +41,14 @@ class Context:
         num_steps: The length of the episode.
         prices: The price of a label from each source, shape (K,).
         rng: The agent's own generator, seeded from the run's seed.
+        view: The collected data and the model, for agents that need more than the observation.
     """
 
     num_sources: int
     num_steps: int
     prices: np.ndarray
     rng: np.random.Generator
+    view: View | None = None
 
 
 class Agent(Protocol):

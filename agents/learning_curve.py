@@ -32,9 +32,7 @@ class LearningCurve:
     def act(self, observation: Observation) -> int:
         counts, loss, spent = observation["counts"], observation["loss"], observation["spent"]
         x, y = np.log(np.maximum(counts, 1)), np.log(np.maximum(loss, 0.01))
-        self._sums += (
-            (counts > self._counts) * observation["support"] * np.stack([np.ones_like(x), x, y, x * x, x * y])
-        )
+        self._sums += (counts > self._counts) * observation["support"] * np.stack([np.ones_like(x), x, y, x * x, x * y])
         self._counts = counts
         if spent.sum() < self.pilot:
             return best(-spent, observation)

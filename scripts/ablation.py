@@ -35,9 +35,7 @@ def main() -> None:
         for agent, runs in comparison.table.groupby("agent", sort=False):
             scores = runs.filter(regex="^(retrained_)?(worst|mean)$")
             shown = ", ".join(f"{name} {interval(values):.3f}" for name, values in scores.items())
-            print(
-                f"{agent} under {rule}: {shown}; labels {runs.filter(like='labels:').mean().round().tolist()}"
-            )
+            print(f"{agent} under {rule}: {shown}; labels {runs.filter(like='labels:').mean().round().tolist()}")
 
 
 if __name__ == "__main__":

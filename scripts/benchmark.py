@@ -25,18 +25,12 @@ def main() -> None:
     for name in arguments.names:
         task_name, budget, updates, doubled = BENCHMARKS[name]
         task = load(task_name, arguments.data_dir)
-        shared = {
-            "seeds": range(arguments.seeds),
-            "updates": updates,
-            "out": arguments.out / f"{task_name}-{updates}",
-        }
+        shared = {"seeds": range(arguments.seeds), "updates": updates, "out": arguments.out / f"{task_name}-{updates}"}
         comparison = adc_gym.compare(task, arguments.agents.split(","), budget=budget, **shared)
         if doubled:
             ours = [result.worst for result in comparison.asked if result.agent == "default"]
             comparison = adc_gym.compare(task, ["equal"], budget=2 * budget, **shared)
-            gap = interval(
-                [worst - theirs.worst for worst, theirs in zip(ours, comparison.asked, strict=True)]
-            )
+            gap = interval([worst - theirs.worst for worst, theirs in zip(ours, comparison.asked, strict=True)])
             print(f"{name}: default at {budget} less equal at {2 * budget}: {gap:+.3f} ({verdict(gap, 1)})\n")
         print(comparison, end="\n\n", flush=True)
 

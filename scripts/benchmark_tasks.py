@@ -46,8 +46,6 @@ def with_noise(task: Task, source: str) -> Task:
 def make_parser(description: str | None, num_seeds: int = 5) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--data-dir", type=Path, help="default: $ADC_DATA_DIR")
-    parser.add_argument(
-        "--out", type=Path, default=Path("adc-results/benchmarks"), help="runs here are reused"
-    )
+    parser.add_argument("--out", type=Path, default=Path("adc-results/benchmarks"), help="runs here are reused")
     parser.add_argument("--seeds", type=int, default=num_seeds, help="how many, from 0")
     return parser

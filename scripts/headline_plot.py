@@ -8,10 +8,7 @@ from rivals import CURVE, UPDATES
 import adc_gym
 from adc_gym.experiments.plots import draw_band, figure
 
-TITLES = {
-    "fashion-mnist": "Fashion-MNIST: worst of 10 classes",
-    "digit-domains": "Digits: worst of 3 domains",
-}
+TITLES = {"fashion-mnist": "Fashion-MNIST: worst of 10 classes", "digit-domains": "Digits: worst of 3 domains"}
 LABELS = {"default": "adc-gym's default", "equal": "equal split, same training"}
 
 
@@ -23,12 +20,7 @@ def main() -> None:
         for axes, (name, title) in zip(panels, TITLES.items(), strict=True):
             task, out = load(name, arguments.data_dir), arguments.out / f"{name}-{UPDATES}"
             for agent, budgets in CURVE.items():
-                settings = {
-                    "seeds": range(arguments.seeds),
-                    "budgets": budgets,
-                    "updates": UPDATES,
-                    "out": out,
-                }
+                settings = {"seeds": range(arguments.seeds), "budgets": budgets, "updates": UPDATES, "out": out}
                 table = adc_gym.compare(task, [agent], **settings).table
                 draw_band(axes, table[table["agent"] == agent], "budget", "spent", "worst", LABELS[agent])
             axes.set(title=title, xlabel="labels bought", ylabel="worst source's test accuracy", xscale="log")

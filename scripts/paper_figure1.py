@@ -37,12 +37,7 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("figure1.png"))
     arguments = parser.parse_args()
 
-    shared = {
-        "protocol": "paper",
-        "seeds": range(arguments.seeds),
-        "data_dir": arguments.data_dir,
-        "progress": True,
-    }
+    shared = {"protocol": "paper", "seeds": range(arguments.seeds), "data_dir": arguments.data_dir, "progress": True}
     agents = ["random", "epsilon-greedy", "ucb"]
     comparison = adc_gym.compare("mnist", agents, **shared)
     print(comparison)

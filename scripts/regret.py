@@ -35,12 +35,8 @@ def main() -> None:
             slopes = np.polyfit(np.log(horizons), np.log(curves[resamples].mean(1)).T, 1)[0]
             low, high = np.quantile(slopes, [0.025, 0.975])
             print(f"{agent}: exponent {exponent:.2f} ({low:.2f} to {high:.2f}), R {curves[:, -1].mean():.1f}")
-            axes.loglog(
-                horizons, curves.mean(0), marker="o", markersize=3, label=f"{agent}: T^{exponent:.2f}"
-            )
-        axes.set(
-            xlabel="rounds T", ylabel="minimax regret", title=f"Mean over {arguments.tasks} generated tasks"
-        )
+            axes.loglog(horizons, curves.mean(0), marker="o", markersize=3, label=f"{agent}: T^{exponent:.2f}")
+        axes.set(xlabel="rounds T", ylabel="minimax regret", title=f"Mean over {arguments.tasks} generated tasks")
         axes.legend()
 
 

@@ -38,19 +38,9 @@ def main() -> None:
     print(f"{torch.get_num_threads()} threads, bfloat16: {bfloat16_is_faster(torch.device('cpu'))}")
     ratios = []
     for seed in range(arguments.repeats):
-        command = [
-            sys.executable,
-            arguments.yardstick,
-            arguments.data_dir,
-            "--select",
-            select,
-            "--seed",
-            str(seed),
-        ]
+        command = [sys.executable, arguments.yardstick, arguments.data_dir, "--select", select, "--seed", str(seed)]
         theirs = json.loads(subprocess.check_output(command))
-        ours = adc_gym.run(
-            task, arguments.agent, seed=seed, device="cpu", precision=arguments.precision, **settings
-        )
+        ours = adc_gym.run(task, arguments.agent, seed=seed, device="cpu", precision=arguments.precision, **settings)
         ratios.append(theirs["seconds"] / ours.seconds)
         print(
             f"seed {seed}: yardstick {theirs['seconds']:.2f} s (worst {theirs['worst']:.3f}), "

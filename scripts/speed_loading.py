@@ -21,9 +21,7 @@ def write_table(path: Path, count: int) -> None:
     rng = np.random.default_rng(0)
     frame = pd.DataFrame(rng.normal(size=(count, 12)).round(4), columns=[f"x{i}" for i in range(12)])
     for name, size in [("shop", 500), ("colour", 12), ("size", 4), ("source", 10)]:
-        frame[name] = pd.Categorical.from_codes(
-            rng.integers(size, size=count), [f"{name} {i}" for i in range(size)]
-        )
+        frame[name] = pd.Categorical.from_codes(rng.integers(size, size=count), [f"{name} {i}" for i in range(size)])
     frame.assign(label=np.where(frame["x0"] > frame["x1"], "yes", "no")).to_csv(path, index=False)
 
 
@@ -31,9 +29,7 @@ def write_folder(path: Path, count: int) -> None:
     rng = np.random.default_rng(0)
     for group in range(20):
         (folder := path / f"camera {group // 5}" / f"class {group % 5}").mkdir(parents=True)
-        Image.fromarray(rng.integers(256, size=(96, 96, 3), dtype=np.uint8)).save(
-            buffer := io.BytesIO(), "JPEG"
-        )
+        Image.fromarray(rng.integers(256, size=(96, 96, 3), dtype=np.uint8)).save(buffer := io.BytesIO(), "JPEG")
         for index in range(count // 20):
             (folder / f"{index}.jpg").write_bytes(buffer.getvalue())
 
@@ -43,33 +39,17 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument("--images", type=int, default=100_000)
     arguments = parser.parse_args()
-    for write, name, most in [
-        (write_table, "rows.csv", arguments.rows),
-        (write_folder, "images", arguments.images),
-    ]:
+    for write, name, most in [(write_table, "rows.csv", arguments.rows), (write_folder, "images", arguments.images)]:
         for count in (most // 10, most):
             with tempfile.TemporaryDirectory() as scratch:
                 write(Path(scratch, name), count)
-                command = [
-                    sys.executable,
-                    "-m",
-                    "adc_gym",
-                    "run",
-                    "--data",
-                    name,
-                    "--steps",
-                    "1",
-                    "--updates",
-                    "1",
-                ]
+                command = [sys.executable, "-m", "adc_gym", "run", "--data", name, "--steps", "1", "--updates", "1"]
                 start = time.perf_counter()
                 process = subprocess.Popen(command, cwd=scratch, stdout=subprocess.DEVNULL)
                 _, process.returncode, usage = os.wait4(process.pid, 0)
                 if process.returncode:
                     sys.exit("the run failed")
-                print(
-                    f"{count:,} {name}: {time.perf_counter() - start:.1f} s, {usage.ru_maxrss / 2**20:.2f} GB"
-                )
+                print(f"{count:,} {name}: {time.perf_counter() - start:.1f} s, {usage.ru_maxrss / 2**20:.2f} GB")
 
 
 if __name__ == "__main__":

@@ -28,9 +28,7 @@ def adc(capsys, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
 
     def call(*words):
-        code = main(
-            [part for word in words for part in (word.split() if isinstance(word, str) else [str(word)])]
-        )
+        code = main([part for word in words for part in (word.split() if isinstance(word, str) else [str(word)])])
         return code, *capsys.readouterr()
 
     return call

@@ -24,9 +24,7 @@ def blobs(sizes=(60, 60, 60), **changes):
     def split(counts):
         sources = np.repeat(np.arange(len(counts)), counts)
         labels = rng.integers(2, size=len(sources))
-        inputs = rng.normal(size=(len(sources), 4)) + (2 * labels[:, None] - 1) * 1.5 / (
-            1 + 2 * sources[:, None]
-        )
+        inputs = rng.normal(size=(len(sources), 4)) + (2 * labels[:, None] - 1) * 1.5 / (1 + 2 * sources[:, None])
         return Split(inputs, labels, np.arange(len(sources)), sources)
 
     fields = {
@@ -68,9 +66,7 @@ def observation(loss, counts, support=None, available=None, buying=1):
         "counts": counts,
         "support": counts if support is None else np.array(support, np.float32),
         "spent": counts / 1000,
-        "available": np.ones(len(counts), np.float32)
-        if available is None
-        else np.array(available, np.float32),
+        "available": np.ones(len(counts), np.float32) if available is None else np.array(available, np.float32),
         "buying": np.array([buying], np.float32),
         "remaining": np.array([0.5], np.float32),
     }
@@ -82,6 +78,4 @@ def write_images(root, count=10):
     for label, low in [("dark", 0), ("light", 150)]:
         (root / label).mkdir(parents=True)
         for index in range(count):
-            Image.fromarray(rng.integers(low, low + 100, (12, 12, 3), np.uint8)).save(
-                root / label / f"{index}.png"
-            )
+            Image.fromarray(rng.integers(low, low + 100, (12, 12, 3), np.uint8)).save(root / label / f"{index}.png")

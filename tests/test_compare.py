@@ -31,9 +31,7 @@ def test_compare_writes_everything_and_the_model_gives_the_reported_score(adc, t
     assert code == 0
     assert {"task", "agent", "update", "picker", "seed", "labels", "spent"} <= {*table}
     assert (table[["worst", "mean", "seconds"]] >= 0).all(axis=None)
-    assert table[["agent", "seed", "labels"]].values.tolist() == [
-        [a, s, 80] for s in (0, 1) for a in ("random", "ucb")
-    ]
+    assert table[["agent", "seed", "labels"]].values.tolist() == [[a, s, 80] for s in (0, 1) for a in ("random", "ucb")]
     assert f"{interval(table[table.agent == 'ucb'].worst):.3f}" in out
     assert "reveals the label" in out
     settings = json.loads((tmp_path / "r/settings.json").read_text())
@@ -80,11 +78,7 @@ def test_a_mistake_gives_one_line_and_no_folder(adc, tmp_path, words, message):
 def test_one_failed_run_loses_no_other(tmp_path):
     with pytest.warns(RunFailedWarning, match="KeyError: 'oops' .test_compare.py"):
         comparison = adc_gym.compare(blobs(), [Breaks, "ucb"], seeds=[0], out=tmp_path, **QUICK)
-    assert (
-        comparison.table["agent"].tolist()
-        == pd.read_csv(tmp_path / "results.csv")["agent"].tolist()
-        == ["ucb"]
-    )
+    assert comparison.table["agent"].tolist() == pd.read_csv(tmp_path / "results.csv")["agent"].tolist() == ["ucb"]
     assert "oops" in next(tmp_path.glob("runs/*/error.txt")).read_text()
     with pytest.raises(RunFailed, match="oops"):
         adc_gym.run(blobs(), Breaks)
@@ -124,7 +118,5 @@ def test_intervals_are_students():
 
 
 def test_importing_and_help_do_not_import_torch():
-    code = (
-        "import sys, adc_gym.cli.main as m; m.make_parser().format_help(); sys.exit('torch' in sys.modules)"
-    )
+    code = "import sys, adc_gym.cli.main as m; m.make_parser().format_help(); sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -22,16 +22,14 @@ def test_fresh_difficulty_is_measured_before_training_and_fades():
     env = make(blobs(), estimator="fresh", purchase_size=4, updates=100)
     first, _ = env.reset(seed=0)
     simulation = env.episodes.simulation
-    arriving = simulation._arrivals[4:8]
+    arriving = simulation._arrivals.next(0, 4, 4)
     with torch.no_grad():
         beliefs = (2 * env.model()(env.task.pool.take_inputs(arriving))).softmax(1)
     errors = 1 - beliefs[torch.arange(4), env.task.pool.take_labels(arriving)]
     second, *_ = env.step(0)
     kept = 4 * (12 / 16) ** 6
     assert second["support"] == pytest.approx([kept + 4, kept, kept])
-    assert second["loss"][0] == pytest.approx(
-        (kept * first["loss"][0] + float(errors.sum())) / (kept + 4), rel=1e-5
-    )
+    assert second["loss"][0] == pytest.approx((kept * first["loss"][0] + float(errors.sum())) / (kept + 4), rel=1e-5)
     assert second["loss"][1:] == pytest.approx(first["loss"][1:])
 
 
@@ -67,9 +65,7 @@ def test_group_dro_follows_exponential_weights_and_skips_empty_sources():
     assert mixture.weights()[0].tolist() == pytest.approx([*(0.7 * leaning + 0.15).tolist(), 0], abs=0.02)
 
 
-@pytest.mark.parametrize(
-    ("num_classes", "scale", "overconfidence"), [(10, 4, 1), (10, 1, 4), (2, 1, 5), (2, 6, 1)]
-)
+@pytest.mark.parametrize(("num_classes", "scale", "overconfidence"), [(10, 4, 1), (10, 1, 4), (2, 1, 5), (2, 6, 1)])
 def test_a_weak_or_overconfident_model_is_not_taken_for_noise(num_classes, scale, overconfidence, rng):
     logits = scale * rng.normal(size=(600, num_classes))
     labels = (logits + rng.gumbel(size=logits.shape)).argmax(1)
@@ -127,20 +123,13 @@ def test_each_image_gets_its_own_augmentation():
 def test_orthogonalising_keeps_directions_and_evens_their_sizes(shape, dtype):
     matrix = torch.randn(shape, generator=torch.Generator().manual_seed(0))
     left, _, right = torch.linalg.svd(matrix, full_matrices=False)
-    assert (
-        torch.dist(left.T @ orthogonalise(matrix.to(dtype)).float() @ right.T, torch.eye(8), torch.inf) < 0.35
-    )
+    assert torch.dist(left.T @ orthogonalise(matrix.to(dtype)).float() @ right.T, torch.eye(8), torch.inf) < 0.35
 
 
 def test_pairing_removes_what_seeds_share():
     shared = np.array([0.2, 0.5, 0.8])
     scores = {"equal": shared, "good": shared + np.array([0.02, 0.021, 0.019]), "same": shared[::-1]}
-    runs = (
-        pd.DataFrame(scores)
-        .rename_axis("seed")
-        .reset_index()
-        .melt("seed", var_name="agent", value_name="worst")
-    )
+    runs = pd.DataFrame(scores).rename_axis("seed").reset_index().melt("seed", var_name="agent", value_name="worst")
     good, same = (paired_difference(runs, agent, "equal") for agent in ("good", "same"))
     assert good == pytest.approx((0.02, 4.303 * 0.001 / 3**0.5), rel=1e-3)
     assert [verdict(good, 1), verdict(good, -1), verdict(same, 1)] == ["better", "worse", "within noise"]
@@ -157,5 +146,5 @@ def test_labels_needed_are_interpolated_and_never_extrapolated():
 def test_the_report_states_differences_and_labels_needed(adc):
     code, out, _ = adc("compare --agents equal,ucb --budgets 100,1000 --seeds 0,1,2,3,4,5 --workers 1")
     assert code == 0
-    assert "(better)" in out.split("paired difference from equal")[-1]
+    assert "(better)" in out.split("Paired difference from equal")[-1]
     assert "ucb: at most 100" in out

@@ -16,9 +16,7 @@ PAGES = ["README.md", *(f"docs/{name}.md" for name in ["agents", "data", "enviro
 
 def blocks(language):
     for page in PAGES:
-        for number, code in enumerate(
-            re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text("utf-8"), re.S)
-        ):
+        for number, code in enumerate(re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text("utf-8"), re.S)):
             yield f"{page}-{number}", code
 
 
@@ -29,22 +27,14 @@ def example_files(adc, tmp_path, rng):
 
     size, good = rng.uniform(20, 70, 240).round(1), some(True, False)
     income = np.where(size > 45, ">50K", "<=50K")
-    pd.DataFrame({"age": size, "race": some("A", "B"), "sex": some("F", "M"), "income": income}).to_csv(
-        "people.csv"
-    )
-    pd.DataFrame({"length": size, "sex": some("F", "M", "I"), "rings": size / 4}).to_csv(
-        "shells.tsv", sep="\t"
-    )
+    pd.DataFrame({"age": size, "race": some("A", "B"), "sex": some("F", "M"), "income": income}).to_csv("people.csv")
+    pd.DataFrame({"length": size, "sex": some("F", "M", "I"), "rings": size / 4}).to_csv("shells.tsv", sep="\t")
     reviews = {"text": [f"I found it rather {'good' if g else 'bad'}" for g in good], "label": good}
-    pd.DataFrame(reviews | {"domain": some("film", "food")}).to_json(
-        "reviews.jsonl", orient="records", lines=True
-    )
+    pd.DataFrame(reviews | {"domain": some("film", "food")}).to_json("reviews.jsonl", orient="records", lines=True)
     for camera in ("north", "south"):
         write_images(tmp_path / "photos" / camera)
         files = sorted(tmp_path.glob(f"photos/{camera}/*/*"))
-        table = pd.DataFrame(
-            {"image": [f.read_bytes() for f in files], "label": [f.parent.name for f in files]}
-        )
+        table = pd.DataFrame({"image": [f.read_bytes() for f in files], "label": [f.parent.name for f in files]})
         table.to_parquet("train.parquet" if camera == "north" else "test.parquet")
 
 

@@ -42,10 +42,7 @@ def test_rule_1_hidden_and_test_labels_change_no_decision(agent):
         test=replace(task.test, labels=1 - task.test.labels),
     )
     assert decisions(flipped, agent) == (ids, weights)
-    assert decisions(replace(task, pool=replace(task.pool, labels=task.pool.labels ^ ~hidden)), agent) != (
-        ids,
-        weights,
-    )
+    assert decisions(replace(task, pool=replace(task.pool, labels=task.pool.labels ^ ~hidden)), agent) != (ids, weights)
 
 
 @every_agent
@@ -79,9 +76,7 @@ def test_rule_3_agents_share_weights_arrivals_budget_and_updates():
 
 
 def test_rule_3_a_smaller_budget_is_a_complete_run_and_testing_disturbs_nothing():
-    results = adc_gym.compare(
-        blobs(), ["default"], seeds=[0], budgets=[30, 60], updates=30, workers=1
-    ).results
+    results = adc_gym.compare(blobs(), ["default"], seeds=[0], budgets=[30, 60], updates=30, workers=1).results
     for result in results:
         alone = finish(blobs(), "default", budget=result.budget, updates=30)
         assert list(result.scores.values()) == alone.test_scores().tolist()
@@ -104,7 +99,5 @@ def test_rule_4_agents_share_an_update_rule_and_retraining_isolates_collection()
 def test_rule_5_reports_say_when_a_source_reveals_the_label():
     inputs, labels = blobs().pool.inputs, blobs().pool.labels
     for sources, reveals in [(labels, True), (blobs().pool.sources, False)]:
-        comparison = adc_gym.compare(
-            adc_gym.task_from_arrays(inputs, labels, sources), ["equal"], seeds=[0], updates=5
-        )
+        comparison = adc_gym.compare(adc_gym.task_from_arrays(inputs, labels, sources), ["equal"], seeds=[0], updates=5)
         assert ("reveals the label" in str(comparison)) == reveals

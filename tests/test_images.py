@@ -72,9 +72,7 @@ def test_folder_layouts_with_stray_files(tmp_path, folders, sources, sizes):
 def test_only_bought_images_are_read_in_an_episode(tmp_path, monkeypatch):
     write_images(tmp_path, 50)
     task, seen, read = task_from_table(tmp_path), [], ImageColumn.read
-    monkeypatch.setattr(
-        ImageColumn, "read", lambda self, row, size: seen.append(row) or read(self, row, size)
-    )
+    monkeypatch.setattr(ImageColumn, "read", lambda self, row, size: seen.append(row) or read(self, row, size))
     assert finish(task, "ucb", budget=12, updates=5).episodes.simulation.collection.ids == seen
 
 
@@ -83,10 +81,7 @@ def test_paths_start_at_the_table_and_the_model_takes_paths(tmp_path):
     rows = [(f"img\\{label}\\{i}.png", label) for label in ("dark", "light") for i in range(10)]
     pd.DataFrame(rows, columns=["file", "label"]).to_csv(tmp_path / "data.csv", index=False)
     model = adc_gym.run(task_from_table(tmp_path / "data.csv"), "equal", updates=60).model
-    assert model.predict([tmp_path / "img/light/3.png", Image.new("L", (50, 40), 40)]).tolist() == [
-        "light",
-        "dark",
-    ]
+    assert model.predict([tmp_path / "img/light/3.png", Image.new("L", (50, 40), 40)]).tolist() == ["light", "dark"]
     assert model.predict(tmp_path / "img").tolist() == [label for _, label in rows]
     (tmp_path / "img/dark/4.png").unlink()
     with pytest.raises(InputError, match=r"data.csv, row 5, column 'file': there is no image .*4\.png"):

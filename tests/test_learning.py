@@ -86,9 +86,7 @@ def test_a_subset_estimate_is_unbiased_and_refreshes_on_schedule():
     seen = [cheap.step(0)[0] for _ in range(900)]
     assert seen[-1]["support"].tolist() == [6] * 5
     assert [(seen[i]["loss"] == seen[i + 1]["loss"]).all() for i in range(4)] == [1, 0, 1, 1]
-    assert np.mean([each["loss"] for each in seen], 0) == pytest.approx(
-        exact.reset(seed=0)[0]["loss"], rel=0.1
-    )
+    assert np.mean([each["loss"] for each in seen], 0) == pytest.approx(exact.reset(seed=0)[0]["loss"], rel=0.1)
 
 
 @pytest.mark.parametrize("count", range(1, 11))
@@ -114,10 +112,7 @@ def test_scoring_leaves_modes_and_buffers_as_they_were():
 @pytest.mark.parametrize("name", ["cnn", "plain-cnn"])
 def test_the_fast_layout_and_precision_agree_with_plain_float32(name):
     torch.manual_seed(0)
-    images, model = (
-        torch.randint(256, (16, 3, 16, 16), dtype=torch.uint8),
-        image_model(name, (3, 16, 16), 10)(),
-    )
+    images, model = (torch.randint(256, (16, 3, 16, 16), dtype=torch.uint8), image_model(name, (3, 16, 16), 10)())
 
     def outputs_and_gradient(runner):
         placed = runner.place(copy.deepcopy(model))

@@ -24,9 +24,7 @@ def test_gym_make_does_not_copy_the_data():
     assert env.spec.kwargs["task"].pool.inputs is X
 
 
-@pytest.mark.parametrize(
-    "labels", [Y, Y == 1, 3 + 4 * Y, np.array(["0", "01"])[Y], np.array(["no", "yes"])[Y]]
-)
+@pytest.mark.parametrize("labels", [Y, Y == 1, 3 + 4 * Y, np.array(["0", "01"])[Y], np.array(["no", "yes"])[Y]])
 def test_predictions_come_back_in_the_labels_own_terms(labels):
     inputs = X * [1, 1000, 1, 1] + 5000
     result = adc_gym.run(task_from_arrays(inputs, labels, SOURCES), "equal", updates=200)
@@ -51,9 +49,7 @@ def test_a_loss_and_a_score_of_ones_own():
     def errors(outputs, labels):
         return ((outputs[:, 0] > 0) != labels).float().mean()
 
-    task = task_from_arrays(
-        X, Y, SOURCES, model=nn.Linear(4, 1), loss=hinge, score=errors, higher_is_better=False
-    )
+    task = task_from_arrays(X, Y, SOURCES, model=nn.Linear(4, 1), loss=hinge, score=errors, higher_is_better=False)
     result = adc_gym.run(task, "ucb", updates=400, learning_rate=0.02)
     assert result.metric == "errors"
     assert result.worst == max(result.scores.values()) < 0.2
@@ -74,9 +70,7 @@ class Viewing(nn.Module):
 def test_a_dataset_and_an_awkward_module(tmp_path):
     write_images(tmp_path / "images", 20)
     dataset = ImageFolder(tmp_path / "images")
-    result = adc_gym.run(
-        task_from_dataset(dataset, [0, 1] * 20, model=Viewing), updates=80, out=tmp_path / "r"
-    )
+    result = adc_gym.run(task_from_dataset(dataset, [0, 1] * 20, model=Viewing), updates=80, out=tmp_path / "r")
     assert result.worst == 1
     model = adc_gym.load_model(next(tmp_path.glob("r/runs/*")), Viewing)
     assert model.predict(torch.ones(1, 3, 12, 12)).tolist() == [1]
@@ -84,10 +78,7 @@ def test_a_dataset_and_an_awkward_module(tmp_path):
 
 def test_datasets_give_the_same_episode_as_arrays():
     dataset = TensorDataset(torch.tensor(X), torch.tensor(Y))
-    tasks = [
-        task_from_dataset(each, SOURCES, model=noisy_network)
-        for each in (dataset, Subset(dataset, range(300)))
-    ]
+    tasks = [task_from_dataset(each, SOURCES, model=noisy_network) for each in (dataset, Subset(dataset, range(300)))]
     tasks.append(task_from_arrays(X, Y, SOURCES, model=noisy_network))
     assert len({tuple(finish(task, "ucb", updates=20).episodes.observe()["loss"][0]) for task in tasks}) == 1
 
@@ -127,9 +118,7 @@ def test_with_prices_the_budget_is_money_and_equal_splits_it():
 
 
 def test_a_source_of_one_item_is_unmeasured_not_zero():
-    comparison = adc_gym.compare(
-        task_from_arrays(X, Y, ["rare", *SOURCES[1:]]), ["ucb"], seeds=[0], updates=200
-    )
+    comparison = adc_gym.compare(task_from_arrays(X, Y, ["rare", *SOURCES[1:]]), ["ucb"], seeds=[0], updates=200)
     (result,) = comparison.results
     assert (result.scores["rare"], result.counts["rare"]) == (None, 1)
     assert result.worst == min(result.scores[name] for name in "abc")
@@ -140,8 +129,7 @@ def test_a_source_of_one_item_is_unmeasured_not_zero():
 def test_a_model_from_the_command_line_is_given_its_sizes(adc, tmp_path):
     pd.DataFrame(X).assign(label=Y, source=SOURCES).to_csv("d.csv", index=False)
     (tmp_path / "my_net.py").write_text(
-        "from torch import nn\ndef build(num_inputs, num_outputs):\n"
-        "    return nn.Linear(num_inputs, num_outputs)\n"
+        "from torch import nn\ndef build(num_inputs, num_outputs):\n    return nn.Linear(num_inputs, num_outputs)\n"
     )
     code, out, _ = adc("run --data d.csv --model my_net:build --prices a=2 --updates 20 --out r")
     assert code == 0
@@ -173,9 +161,9 @@ def test_a_sentence_encoder_loads_from_a_folder(tmp_path):
 
     words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "good", "bad"]
     torch.manual_seed(0)
-    BertModel(
-        BertConfig(vocab_size=7, hidden_size=24, num_hidden_layers=1, intermediate_size=8)
-    ).save_pretrained(tmp_path)
+    BertModel(BertConfig(vocab_size=7, hidden_size=24, num_hidden_layers=1, intermediate_size=8)).save_pretrained(
+        tmp_path
+    )
     BertTokenizer({word: index for index, word in enumerate(words)}).save_pretrained(tmp_path)
     frame = pd.DataFrame({"text": ["good", "bad"] * 20, "label": ["+", "-"] * 20})
     task = task_from_table(frame, columns={"text": "text"}, model=str(tmp_path))

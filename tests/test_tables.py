@@ -8,13 +8,7 @@ from adc_gym import InputError, task_from_table
 from adc_gym.data import tables
 
 ROWS = [
-    [
-        f"{0.25 * i:.2f}",
-        str(1000 + 137 * i),
-        ["red", "dark blue", "grün"][i % 3],
-        ["NA", "EU"][i % 2],
-        "ab"[i % 4 // 2],
-    ]
+    [f"{0.25 * i:.2f}", str(1000 + 137 * i), ["red", "dark blue", "grün"][i % 3], ["NA", "EU"][i % 2], "ab"[i % 4 // 2]]
     for i in range(40)
 ]
 HEADER = ["size", "price", "colour", "source", "label"]
@@ -165,16 +159,12 @@ def test_kinds_are_guessed_shown_and_can_be_overridden():
         "Text: 'note'",
         "Ignore: 'user_id', 'code'",
     ]
-    overridden = task_from_table(
-        frame, source_column="site", columns={"zip": "categorical", "site": "categorical"}
-    )
+    overridden = task_from_table(frame, source_column="site", columns={"zip": "categorical", "site": "categorical"})
     assert "Categorical: 'zip', 'flag', 'site'" in overridden.describe()
 
 
 def test_preprocessing_ignores_test_rows_and_all_labels():
-    frame = pd.DataFrame(
-        {"x": np.arange(40.0), "c": ["u", "v"] * 20, "source": "s", "label": np.arange(40) / 3}
-    )
+    frame = pd.DataFrame({"x": np.arange(40.0), "c": ["u", "v"] * 20, "source": "s", "label": np.arange(40) / 3})
     frame["split"] = ["train"] * 30 + ["test"] * 10
     other = frame.assign(label=frame.label * 100)
     other.loc[30:, ["x", "c"]] = [np.nan, "new"]
@@ -198,18 +188,14 @@ def test_hugging_face_class_names_are_kept(tmp_path):
     import pyarrow.parquet as pq
 
     info = {"info": {"features": {"label": {"names": ["cat", "dog"], "_type": "ClassLabel"}}}}
-    table = pa.table(
-        {"x": np.arange(21.0), "label": [0, 1] * 10 + [-1]}, metadata={"huggingface": json.dumps(info)}
-    )
+    table = pa.table({"x": np.arange(21.0), "label": [0, 1] * 10 + [-1]}, metadata={"huggingface": json.dumps(info)})
     pq.write_table(table, tmp_path / "data.parquet")
     task = task_from_table(tmp_path / "data.parquet")
     assert task.classes == task.source_names == ("cat", "dog")
     assert "first row 21" in task.describe()
 
 
-@pytest.mark.parametrize(
-    "form", ["%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y %H:%M", "%Y/%m/%d", "%d %b %Y", '"%B %d, %Y"']
-)
+@pytest.mark.parametrize("form", ["%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y %H:%M", "%Y/%m/%d", "%d %b %Y", '"%B %d, %Y"'])
 def test_dates_are_read_in_any_clear_form(read, form):
     def dated(form):
         return lines(

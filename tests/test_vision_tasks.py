@@ -24,9 +24,7 @@ def write_idx(root, folder, images):
 
 def write_cifar(root, images):
     (folder := root / "cifar-10-batches-py").mkdir()
-    parts = {f"data_batch_{n + 1}": slice(12 * n, 12 * n + 12) for n in range(5)} | {
-        "test_batch": slice(None)
-    }
+    parts = {f"data_batch_{n + 1}": slice(12 * n, 12 * n + 12) for n in range(5)} | {"test_batch": slice(None)}
     for name, part in parts.items():
         batch = {"data": images[part].reshape(-1, 3072), "labels": LABELS[part].tolist()}
         (folder / name).write_bytes(pickle.dumps(batch))

@@ -11,14 +11,10 @@ ROOT = Path(__file__).parents[1]
 def test_the_wheel_is_complete_and_works_outside_the_checkout(tmp_path):
     source, site = tmp_path / "source", tmp_path / "site"
     for folder in ("adc_gym", "agents"):
-        shutil.copytree(
-            ROOT / folder, source / folder, symlinks=True, ignore=shutil.ignore_patterns("__pycache__")
-        )
+        shutil.copytree(ROOT / folder, source / folder, symlinks=True, ignore=shutil.ignore_patterns("__pycache__"))
     for file in ("pyproject.toml", "README.md"):
         shutil.copy(ROOT / file, source)
-    subprocess.run(
-        [sys.executable, "-m", "build", "-wn", "-o", tmp_path, source], check=True, capture_output=True
-    )
+    subprocess.run([sys.executable, "-m", "build", "-wn", "-o", tmp_path, source], check=True, capture_output=True)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         wheel.extractall(site)
     assert sorted(path.name.split("-")[0] for path in site.iterdir()) == ["adc_gym", "adc_gym"]

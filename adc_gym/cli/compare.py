@@ -16,30 +16,17 @@ def add_commands(commands: Any) -> None:
 
     compare = commands.add_parser("compare", help="play several agents at several seeds")
     compare.add_argument(
-        "--agents",
-        type=options.comma_list(str),
-        default="equal,ucb,default",
-        help=f"{agents} (default: %(default)s)",
+        "--agents", type=options.comma_list(str), default="equal,ucb,default", help=f"{agents} (default: %(default)s)"
     )
-    compare.add_argument(
-        "--seeds", type=options.comma_list(int), default="0,1,2", help="(default: %(default)s)"
-    )
-    compare.add_argument(
-        "--budgets", type=options.comma_list(float), help="a complete run at each of several budgets"
-    )
-    compare.add_argument(
-        "--target", type=float, help="with --budgets: report the labels needed for this worst score"
-    )
+    options.add_seeds(compare)
+    compare.add_argument("--budgets", type=options.comma_list(float), help="a complete run at each of several budgets")
+    compare.add_argument("--target", type=float, help="with --budgets: report the labels needed for this worst score")
     compare.set_defaults(
-        command=lambda given: _compare(
-            given, given.agents, given.seeds, budgets=given.budgets, target=given.target
-        )
+        command=lambda given: _compare(given, given.agents, given.seeds, budgets=given.budgets, target=given.target)
     )
 
     for parser in (run, compare):
-        parser.add_argument(
-            "--retrain", action="store_true", help="also train a new model on what was collected"
-        )
+        parser.add_argument("--retrain", action="store_true", help="also train a new model on what was collected")
         data.add_task_options(parser)
         options.add_settings(parser)
         options.add_sweep_options(parser)

@@ -27,10 +27,7 @@ _DATA: dict[str, dict[str, Any]] = {
     },
     "split_column": {"help": "holds train or test (default: split, if present)"},
     "test_data": {"help": "a second file or folder to test on"},
-    "test_share": {
-        "type": float,
-        "help": "held out per source without a split (default: 0.2, at most 2,000)",
-    },
+    "test_share": {"type": float, "help": "held out per source without a split (default: 0.2, at most 2,000)"},
     "kind": {"choices": ["classification", "regression"], "help": "(default: follows from the labels)"},
     "columns": {"type": _pairs, "help": "NAME=KIND,...: numeric, categorical, date, text, image or ignore"},
     "image_size": {"type": int, "help": "longer side in pixels (default: the images' own, at most 64)"},
@@ -44,12 +41,8 @@ def add_task_options(parser: argparse.ArgumentParser) -> None:
     which = group.add_mutually_exclusive_group()
     which.add_argument("--task", help=f"{names_help('task')} (default: generated)")
     which.add_argument("--data", help="your CSV, TSV, Parquet or JSON Lines file, or image folder")
-    group.add_argument(
-        "--data-dir", help="where named data sets are kept (default: $ADC_DATA_DIR or ~/.cache/adc-gym)"
-    )
-    group.add_argument(
-        "--model", help="cnn, plain-cnn, mlp, linear, a pretrained backbone, or module:attribute"
-    )
+    group.add_argument("--data-dir", help="where named data sets are kept (default: $ADC_DATA_DIR or ~/.cache/adc-gym)")
+    group.add_argument("--model", help="cnn, plain-cnn, mlp, linear, a pretrained backbone, or module:attribute")
     group.add_argument("--prices", type=prices, help="SOURCE=PRICE,... per label; others cost 1")
     group = parser.add_argument_group("with --data")
     for name, keywords in _DATA.items():

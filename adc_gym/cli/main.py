@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from typing import NoReturn
 
-from adc_gym.cli import compare
+from adc_gym.cli import compare, pool
 from adc_gym.errors import InputError, RunFailed, RunFailedWarning
 
 
@@ -22,6 +22,7 @@ def make_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=version("adc-gym"))
     commands = parser.add_subparsers(required=True, metavar="command")
     compare.add_commands(commands)
+    pool.add_commands(commands)
     return parser
 
 

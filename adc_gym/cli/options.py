@@ -28,6 +28,7 @@ _SETTINGS: dict[str, tuple[type, str]] = {
     "budget": (float, "all labels, the warm-up included; in money if sources have prices"),
     "protocol": (str, "paper: the paper's schedule, model and update rule"),
     "update": (str, "the update rule that all runs share; see docs/agents.md"),
+    "picker": (str, f"which items of the chosen source: {names_help('picker')} (default: random)"),
     "updates": (int, "gradient steps in all"),
     "learning_rate": (float, "in place of the update rule's own"),
     "augment": (str, "for images: auto, shift, mirror or none, in place of the update rule's own"),
@@ -54,11 +55,13 @@ def settings_from(arguments: argparse.Namespace) -> dict[str, Any]:
     return {name: value for name, value in vars(arguments).items() if name in _SETTINGS}
 
 
+def add_seeds(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--seeds", type=comma_list(int), default="0,1,2", help="(default: %(default)s)")
+
+
 def add_sweep_options(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("output")
-    group.add_argument(
-        "--out", help="results folder; finished runs in it are kept (default: new, in adc-results/)"
-    )
+    group.add_argument("--out", help="results folder; finished runs in it are kept (default: new, in adc-results/)")
     group.add_argument("--workers", type=int, help="processes to use (default: one per core)")
 
 

@@ -20,9 +20,7 @@ Embed = Callable[[Any], np.ndarray]
 def load_backbone(kind: str, name: str) -> tuple[Embed, int]:
     """A function from one `image` or `text` to its features, and their number."""
     device = "cuda" if torch.cuda.is_available() else "cpu"
-    library = (
-        import_extra("timm", "images") if kind == "image" else import_extra("sentence_transformers", "text")
-    )
+    library = import_extra("timm", "images") if kind == "image" else import_extra("sentence_transformers", "text")
     try:
         with torch.random.fork_rng(devices=[]):  # Layers draw random weights before the real ones load.
             return (_image_backbone if kind == "image" else _text_backbone)(library, name, device)

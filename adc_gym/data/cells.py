@@ -52,9 +52,7 @@ def natural_order(name: str) -> list[tuple[int, str]]:
 def _number_text(column: pd.Series) -> pd.Series:
     text = to_text(column)
     return (
-        text.mask(text.str.lower().isin(_NO_NUMBER))
-        .str.replace(_DECORATION, "", regex=True)
-        .str.replace("\u2212", "-")
+        text.mask(text.str.lower().isin(_NO_NUMBER)).str.replace(_DECORATION, "", regex=True).str.replace("\u2212", "-")
     )
 
 
@@ -69,10 +67,7 @@ def share_of_numbers(column: pd.Series) -> float:
 def to_numbers(table: Table, name: str) -> np.ndarray:
     """float64, with NaN where the cell is missing."""
     column = table.column(name)
-    if is_numeric_dtype(column):
-        values = column.to_numpy(float, na_value=np.nan)
-    else:
-        values = _parse_numbers(table, name)
+    values = column.to_numpy(float, na_value=np.nan) if is_numeric_dtype(column) else _parse_numbers(table, name)
     if np.isinf(values).any():
         raise InputError(f"{table.place(name, int(np.isinf(values).argmax()))}: the value is infinite")
     return values
@@ -117,9 +112,7 @@ def to_days(table: Table, name: str) -> np.ndarray:
     if readings[0].count() < text.count() and not (first := text.dropna().iloc[0])[:4].isdigit():
         with warnings.catch_warnings(action="ignore"):  # pandas warns when only the other order fits.
             forms = {guess_datetime_format(first, dayfirst=order) for order in (False, True)}
-        readings += [
-            pd.to_datetime(text, format=form, utc=True, errors="coerce") for form in filter(None, forms)
-        ]
+        readings += [pd.to_datetime(text, format=form, utc=True, errors="coerce") for form in filter(None, forms)]
     dates = max(readings, key=pd.Series.count)
     if (bad := (dates.isna() & text.notna()).to_numpy(bool)).any():
         row = int(bad.argmax())

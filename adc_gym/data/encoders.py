@@ -88,9 +88,7 @@ class TableEncoder:
     decimal: str | None = None
 
     @classmethod
-    def fit(
-        cls, table: Table, pool: np.ndarray, kinds: Mapping[str, str], backbone: str | None
-    ) -> "TableEncoder":
+    def fit(cls, table: Table, pool: np.ndarray, kinds: Mapping[str, str], backbone: str | None) -> "TableEncoder":
         """All statistics come from the rows in `pool`."""
         numbers, categories = {}, {}
         for name, kind in kinds.items():
@@ -98,12 +96,7 @@ class TableEncoder:
                 values = _READERS[kind](table, name)[pool]
                 known = values[~np.isnan(values)]
                 mean, spread = (float(known.mean()), float(known.std())) if len(known) else (0.0, 0.0)
-                numbers[name] = {
-                    "kind": kind,
-                    "mean": mean,
-                    "spread": spread or 1.0,
-                    "flag": len(known) < len(pool),
-                }
+                numbers[name] = {"kind": kind, "mean": mean, "spread": spread or 1.0, "flag": len(known) < len(pool)}
             elif kind == "categorical":
                 codes, names = to_codes(table.column(name).iloc[pool])
                 common = np.argsort(-np.bincount(codes + 1)[1:], kind="stable")[:MAX_CATEGORIES]
@@ -125,23 +118,19 @@ class TableEncoder:
         numbers = np.empty((len(table), len(self.numbers)), np.float32)
         for index, (name, each) in enumerate(self.numbers.items()):
             # The limit keeps one wild value from swamping a batch.
-            numbers[:, index] = ((_READERS[each["kind"]](table, name) - each["mean"]) / each["spread"]).clip(
-                -20, 20
-            )
+            numbers[:, index] = ((_READERS[each["kind"]](table, name) - each["mean"]) / each["spread"]).clip(-20, 20)
         codes = np.empty((len(table), len(self.categories)), np.int8)
         for index, (name, known) in enumerate(self.categories.items()):
             own, names = to_codes(table.column(name))
-            codes[:, index] = np.append(
-                pd.Index(known, dtype=object).get_indexer(pd.Index(names, dtype=object)), -1
-            )[own]
+            codes[:, index] = np.append(pd.Index(known, dtype=object).get_indexer(pd.Index(names, dtype=object)), -1)[
+                own
+            ]
         text: Rows | None = None
         if self.text:
             first, *rest = (to_text(table.column(name)).fillna("") for name in self.text)
             joined = (first.str.cat([each.array for each in rest], sep=" ") if rest else first).array
             text = (
-                FeatureRows("text", self.backbone, joined.__getitem__, len(table))
-                if self.backbone
-                else _Tokens(joined)
+                FeatureRows("text", self.backbone, joined.__getitem__, len(table)) if self.backbone else _Tokens(joined)
             )
         return _Vectors(self, numbers, codes, text)
 
@@ -152,9 +141,7 @@ _READERS = {"numeric": to_numbers, "date": to_days}
 class _Vectors:
     """Keeps categories as codes and expands only the rows asked for."""
 
-    def __init__(
-        self, encoder: TableEncoder, numbers: np.ndarray, codes: np.ndarray, text: Rows | None
-    ) -> None:
+    def __init__(self, encoder: TableEncoder, numbers: np.ndarray, codes: np.ndarray, text: Rows | None) -> None:
         self._numbers, self._codes, self._text = numbers, codes, text
         self._flagged = np.array([each["flag"] for each in encoder.numbers.values()], bool)
         sizes = np.array([len(values) for values in encoder.categories.values()], int)
@@ -168,9 +155,7 @@ class _Vectors:
             missing[:, self._flagged],
             self._codes[ids][:, self._owners] == self._values,
         ]
-        return np.concatenate(
-            parts + ([] if self._text is None else [self._text[ids]]), axis=1, dtype=np.float32
-        )
+        return np.concatenate(parts + ([] if self._text is None else [self._text[ids]]), axis=1, dtype=np.float32)
 
 
 @cache

@@ -99,9 +99,7 @@ def _read_file(path: Path, expected: Collection[str], encoding: str) -> Table:
         raise InputError(f"there is no file or folder {path}")
     suffix = path.suffix.lower()
     if suffix not in (*_DELIMITED, ".jsonl", ".ndjson", ".parquet"):
-        raise InputError(
-            f"cannot read {path}: give a .csv, .tsv, .parquet or .jsonl file, or an image folder"
-        )
+        raise InputError(f"cannot read {path}: give a .csv, .tsv, .parquet or .jsonl file, or an image folder")
     if suffix != ".parquet" and path.stat().st_size > MAX_TEXT_BYTES:
         raise InputError(f"{path} is over the limit of 2 GB for text files; sample it, or use Parquet")
     try:
@@ -139,9 +137,7 @@ def _read_delimited(path: Path, expected: Collection[str], encoding: str) -> Tab
         table = pyarrow.csv.read_csv(
             body,
             pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=2**24),
-            pyarrow.csv.ParseOptions(
-                delimiter=separator, newlines_in_values=True, invalid_row_handler=on_ragged
-            ),
+            pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=True, invalid_row_handler=on_ragged),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
         )
     except pa.ArrowInvalid as error:
@@ -164,9 +160,7 @@ def _find_header(text: str, expected: Collection[str]) -> tuple[int, list[str], 
             separator = csv.Sniffer().sniff(line, ",;\t|").delimiter
         except csv.Error:  # A single cell.
             separator = ","
-        cells = [
-            cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-        ]
+        cells = [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])]
         if any(cells):
             headers.append((head.tell(), cells, separator))
     wanted = {name.casefold() for name in expected}
@@ -195,18 +189,10 @@ def _read_parquet(path: Path) -> Table:
     metadata = pyarrow.parquet.read_metadata(path)
     _check_size(str(path), metadata.num_rows, metadata.num_columns)
     if sum(metadata.row_group(i).total_byte_size for i in range(metadata.num_row_groups)) > MAX_PARQUET_BYTES:
-        raise InputError(
-            f"{path} is over the limit of 8 GB uncompressed; sample it, or store images as paths"
-        )
+        raise InputError(f"{path} is over the limit of 8 GB uncompressed; sample it, or store images as paths")
     table = pyarrow.parquet.read_table(path)
-    hub = (
-        json.loads((table.schema.metadata or {}).get(b"huggingface", "{}"))
-        .get("info", {})
-        .get("features", {})
-    )
-    names = {
-        column: spec["names"] for column, spec in hub.items() if isinstance(spec, dict) and "names" in spec
-    }
+    hub = json.loads((table.schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
+    names = {column: spec["names"] for column, spec in hub.items() if isinstance(spec, dict) and "names" in spec}
     frame = table.to_pandas(types_mapper=pd.ArrowDtype, ignore_metadata=True)
     return Table(frame, str(path), path.parent, class_names=names)
 
@@ -214,6 +200,5 @@ def _read_parquet(path: Path) -> Table:
 def _check_size(name: str, num_rows: int, num_columns: int) -> None:
     if num_rows > MAX_ROWS or num_columns > MAX_COLUMNS:
         raise InputError(
-            f"{name} has {num_rows:,} rows and {num_columns:,} columns; "
-            f"the limits are {MAX_ROWS:,} and {MAX_COLUMNS:,}"
+            f"{name} has {num_rows:,} rows and {num_columns:,} columns; the limits are {MAX_ROWS:,} and {MAX_COLUMNS:,}"
         )

@@ -10,8 +10,7 @@ from adc_gym.data.split import Split
 from adc_gym.errors import InputError
 
 _IDX_FILES = (
-    "train-images-idx3-ubyte, train-labels-idx1-ubyte, t10k-images-idx3-ubyte and "
-    "t10k-labels-idx1-ubyte (unzipped)"
+    "train-images-idx3-ubyte, train-labels-idx1-ubyte, t10k-images-idx3-ubyte and t10k-labels-idx1-ubyte (unzipped)"
 )
 # torchvision's class name: the files that it reads, and their folder below the data directory.
 _FILES = {
@@ -35,9 +34,7 @@ def read_split(dataset: str, data_dir: str | Path | None, *, train: bool) -> tup
     except (OSError, RuntimeError) as error:
         files, folder = _FILES[dataset]
         cause = str(error).strip().splitlines()[-1]
-        raise InputError(
-            f"could not read or download {dataset} ({cause}); put {files} in {root / folder}"
-        ) from error
+        raise InputError(f"could not read or download {dataset} ({cause}); put {files} in {root / folder}") from error
     images = np.asarray(data.data)
     if dataset == "SVHN":
         labels, classes = data.labels, [str(digit) for digit in range(10)]

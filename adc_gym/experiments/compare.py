@@ -4,14 +4,17 @@ import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from adc_gym.errors import InputError, RunFailed, RunFailedWarning, require_count
 from adc_gym.experiments.comparison import Comparison
 from adc_gym.experiments.loop import AgentRun, AgentSpec
 from adc_gym.experiments.result import Result
 from adc_gym.experiments.sweep import Failure, Job, sweep
+from adc_gym.names import name_of
 from adc_gym.settings import AnyTask, load_task
+
+T = TypeVar("T")
 
 
 def compare(
@@ -45,22 +48,19 @@ def compare(
     """
     if budgets is not None and settings.get("budget") is not None:
         raise InputError("give either budget or budgets")
-    named = _named([agents] if isinstance(agents, str) else agents)
     seeds = checked_seeds(seeds)
     jobs = [
         AgentRun(name, agent, seed, settings | {"budget": budget}, retrain)
         for budget in ([settings.get("budget")] if budgets is None else dict.fromkeys(budgets))
         for seed in seeds
-        for name, agent in named.items()
+        for name, agent in named(agents).items()
     ]
     shared = settings | {"retrain": retrain or None}
     comparison = gather(load_task(task, data_dir), jobs, shared, out=out, workers=workers, progress=progress)
     return replace(comparison, target=target)
 
 
-def run(
-    task: str | AnyTask = "generated", agent: AgentSpec = "default", *, seed: int = 0, **options: Any
-) -> Result:
+def run(task: str | AnyTask = "generated", agent: AgentSpec = "default", *, seed: int = 0, **options: Any) -> Result:
     """One episode. Takes the options of `compare`."""
     comparison = compare(task, [agent], seeds=[seed], **options)
     return comparison.asked[0]
@@ -72,7 +72,11 @@ def gather(
     """Sweep, then report failures and draw the plots."""
     if not jobs:
         raise InputError("nothing to run: give at least one name, one seed and one budget")
-    shared = {name: str(value) for name, value in settings.items() if value is not None and name != "budget"}
+    shared = {
+        name: name_of(value) if callable(value) else str(value)
+        for name, value in settings.items()
+        if value is not None and name != "budget"
+    }
     results, asked, failures = sweep(task, jobs, shared, out=out, **options)
     if not asked:
         raise _all_failed(failures[0])
@@ -95,13 +99,14 @@ def checked_seeds(seeds: Iterable[int]) -> list[int]:
     return [int(seed) for seed in listed]
 
 
-def _named(agents: Sequence[AgentSpec] | Mapping[str, AgentSpec]) -> Mapping[str, AgentSpec]:
-    if isinstance(agents, Mapping):
-        return agents
-    names = [a if isinstance(a, str) else getattr(a, "__name__", type(a).__name__) for a in agents]
+def named(things: Sequence[T] | Mapping[str, T]) -> Mapping[str, T]:
+    if isinstance(things, Mapping):
+        return things
+    listed: Sequence[Any] = [things] if isinstance(things, str) else things
+    names = [name_of(thing) for thing in listed]
     if len(set(names)) < len(names):
-        raise InputError(f"two agents share a name in {names}; name each once, or pass a dict of names")
-    return dict(zip(names, agents, strict=True))
+        raise InputError(f"two of {names} share a name; list each once, or pass a dict of names")
+    return dict(zip(names, listed, strict=True))
 
 
 def _all_failed(first: Failure) -> RunFailed:

@@ -42,9 +42,7 @@ class Comparison:
     def __repr__(self) -> str:
         metric = self.task.metric
         direction = "higher" if metric.higher_is_better else "lower"
-        parts = [
-            f"{self.task.name}: test {metric.name} ({direction} is better), with 95% intervals over seeds"
-        ]
+        parts = [f"{self.task.name}: test {metric.name} ({direction} is better), with 95% intervals over seeds"]
         for budget, runs in self.table.groupby("budget"):
             heading = f"Budget {budget:.12g}, update rule {runs['update'].iloc[0]}"
             parts += [f"{heading}\n{self._scores(runs)}", self._differences(runs), self._sources(runs)]
@@ -69,16 +67,20 @@ class Comparison:
         control = control_of(runs)
         if control is None or runs["agent"].nunique() == 1:
             return ""
-        lines = [f"Worst source, paired difference from {control}"]
+        lines = [f"Paired difference from {control}"]
         for agent in runs["agent"].unique():
-            if agent != control and (difference := paired_difference(runs, agent, control)):
-                lines.append(f"  {agent}: {difference:+.3f} ({verdict(difference, self.task.metric.sign)})")
+            gaps = {
+                name: paired_difference(runs, agent, control, name) for name in ("worst", "mean") if agent != control
+            }
+            sign = self.task.metric.sign
+            if said := [f"{name} {gap:+.3f} ({verdict(gap, sign)})" for name, gap in gaps.items() if gap]:
+                lines.append(f"  {agent}: {', '.join(said)}")
         return "\n".join(lines)
 
     def _scores(self, runs: pd.DataFrame) -> str:
         rows = {}
         for agent, own in runs.groupby("agent", sort=False):
-            columns = [name for name in ["worst", "mean", *self.results[0].extras] if name in own]
+            columns = [name for name in ["worst", "mean", "regret", "retrained_worst", "retrained_mean"] if name in own]
             rows[agent] = {name: f"{interval(own[name]):.3f}" for name in columns}
             rows[agent] |= {name: f"{own[name].mean():.6g}" for name in ["labels", "spent"]}
             rows[agent] |= {"seconds": f"{own['seconds'].mean():.1f}", "seeds": str(len(own))}
@@ -93,13 +95,9 @@ class Comparison:
 
         def cell(own: pd.DataFrame, name: str) -> str:
             score = own[f"score:{name}"].astype(float).mean()
-            return (
-                f"{own[f'labels:{name}'].mean():.0f} ({'unmeasured' if pd.isna(score) else f'{score:.3f}'})"
-            )
+            return f"{own[f'labels:{name}'].mean():.0f} ({'unmeasured' if pd.isna(score) else f'{score:.3f}'})"
 
-        cells = {
-            agent: [cell(own, name) for name in names] for agent, own in runs.groupby("agent", sort=False)
-        }
+        cells = {agent: [cell(own, name) for name in names] for agent, own in runs.groupby("agent", sort=False)}
         return f"{title}\n{pd.DataFrame(cells, index=names).to_string()}"
 
     def _remarks(self) -> list[str]:
@@ -108,6 +106,8 @@ class Comparison:
             remarks.append(f"Without test items, so left out of worst and mean: {', '.join(unmeasured)}.")
         if diverged := [f"{each.agent} at seed {each.seed}" for each in self.results if each.diverged]:
             remarks.append(f"The model diverged, and scores as badly as can be, for {', '.join(diverged)}.")
+        free = {each.agent: each.extras["free_labels"] for each in self.results if "free_labels" in each.extras}
+        remarks += [f"{name} also read {count} validation labels, free of charge." for name, count in free.items()]
         if self.task.sources_are_labels:
-            remarks.append("The classes are the sources, so choosing a source reveals the label.")
+            remarks.append("The classes are the sources: choosing one reveals the label, which pool methods cannot do.")
         return remarks

@@ -52,7 +52,5 @@ def _plain(values: list[Any]) -> list[str]:
 def _sample(split: Split) -> list[Any]:
     """Every id and source, with the inputs and labels of items spread over the split."""
     index = np.unique(np.linspace(0, len(split) - 1, 32).astype(int))
-    labels = (
-        split.labels[split.ids] if isinstance(split.labels, np.ndarray) else split.take_labels(index).numpy()
-    )
+    labels = split.labels[split.ids] if isinstance(split.labels, np.ndarray) else split.take_labels(index).numpy()
     return [split.ids, split.sources, np.asarray(labels), split.take_inputs(index).cpu().numpy()]

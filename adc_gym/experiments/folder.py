@@ -55,9 +55,7 @@ class Folder:
                 stored | {"runs": shared}, record | {"runs": {n: record["runs"][n] for n in shared}}
             )
             if difference:
-                raise InputError(
-                    f"{self.path} holds runs with other settings ({difference}); choose a new folder"
-                )
+                raise InputError(f"{self.path} holds runs with other settings ({difference}); choose a new folder")
             record["runs"] = runs | record["runs"]
         elif self.path.exists() and any(not each.name.startswith(".") for each in self.path.iterdir()):
             raise InputError(f"{self.path} is not empty and holds no adc-gym results; choose a new folder")

@@ -13,8 +13,9 @@ from adc_gym.agents import Agent, Context
 from adc_gym.env import AdaptiveCollectEnv
 from adc_gym.errors import InputError
 from adc_gym.experiments.fingerprint import describe_code
-from adc_gym.experiments.result import Result, worst_and_mean
-from adc_gym.names import resolve
+from adc_gym.experiments.result import Result, curve_point, make_result, worst_and_mean
+from adc_gym.names import name_of, resolve
+from adc_gym.pickers._candidates import get_picker
 from adc_gym.settings import AnyTask
 from adc_gym.simulation import DataSimulation
 from adc_gym.tasks.task import Task
@@ -43,7 +44,11 @@ def play(env: AdaptiveCollectEnv, agent: Agent, seed: int) -> Iterator[int]:
     observation, _ = env.reset(seed=seed)
     if hasattr(agent, "reset"):
         rng = np.random.default_rng([seed, 1])  # A stream apart from the environment's.
-        agent.reset(Context(env.num_sources, env.settings.steps, env.episodes.prices.copy(), rng))
+        agent.reset(
+            Context(
+                env.num_sources, env.settings.steps, env.episodes.prices.copy(), rng, env.episodes.simulation.view()
+            )
+        )
     yield 0
     for step in range(1, env.settings.steps + 1):
         observation, *_ = env.step(agent.act(observation))
@@ -61,9 +66,7 @@ class AgentRun:
     retrain: bool = False
 
     def make_env(self, task: AnyTask, agent: Agent) -> AdaptiveCollectEnv:
-        needs: dict[str, Any] = {"reward": False} | {
-            name: getattr(agent, name, None) for name in _AGENTS_MAY_SET
-        }
+        needs: dict[str, Any] = {"reward": False} | {name: getattr(agent, name, None) for name in _AGENTS_MAY_SET}
         given = {name: value for name, value in self.keywords.items() if value is not None}
         return AdaptiveCollectEnv(task, **needs | given)
 
@@ -76,6 +79,7 @@ class AgentRun:
         return asdict(settings) | {
             "budget": float(settings.budget),
             "device": settings.device.type,
+            "picker": settings.picker if settings.picker == "random" else describe_code(get_picker(settings.picker)),
             "agent": describe_code(agent),
         }
 
@@ -90,50 +94,26 @@ class AgentRun:
             if step in checkpoints:
                 seconds += time.perf_counter() - start
                 scores = episodes.simulation.test_scores(quick=not episodes.done)[0]
-                worst, mean = worst_and_mean(scores, task.metric)
-                best = task.metric.sign * float(np.nanmax(task.metric.sign * scores))
-                spent = float(episodes.total_spent[0])
-                curve.append({"step": step, "spent": spent, "worst": worst, "mean": mean, "best": best})
+                curve.append(curve_point(step, float(episodes.total_spent[0]), scores, task.metric))
                 start = time.perf_counter()
 
-        simulation, names = episodes.simulation, task.source_names
-        collected: dict[str, list[Any]]
-        extras: dict[str, float]
-        if isinstance(simulation, DataSimulation):
-            collection, item_names = simulation.collection, getattr(task, "item_names", None)
-            ids = collection.ids if item_names is None else item_names[collection.ids].tolist()
-            collected, extras = (
-                {
-                    "id": [i if isinstance(i, int) else str(i) for i in ids],
-                    "source": [names[k] for k in collection.sources],
-                },
-                {},
-            )
-            if self.retrain:
-                retrained = worst_and_mean(simulation.retrained_scores(self.seed), task.metric)
-                extras = dict(zip(["retrained_worst", "retrained_mean"], retrained, strict=True))
-        else:
-            collected, extras = {}, {"regret": float(simulation.regret[0])}
-        result = Result(
-            task=task.name,
+        simulation, extras = episodes.simulation, {}
+        if not isinstance(simulation, DataSimulation):
+            extras = {"regret": float(simulation.regret[0])}
+        elif self.retrain:
+            retrained = worst_and_mean(simulation.retrained_scores(self.seed), task.metric)
+            extras = dict(zip(["retrained_worst", "retrained_mean"], retrained, strict=True))
+        result = make_result(
+            task,
+            settings,
+            simulation.learner,
+            scores,
+            curve,
             agent=self.name,
-            update=settings.update.name,
-            picker="random",
-            seed=self.seed,
-            budget=float(settings.budget),
-            labels=int(episodes.counts.sum()),
-            spent=spent,
-            metric=task.metric.name,
-            worst=worst,
-            mean=mean,
-            seconds=seconds,
-            updates=simulation.learner.updates_done,
+            picker=name_of(settings.picker),
             estimator=settings.estimator,
-            diverged=simulation.learner.has_diverged(),
-            scores={name: None if np.isnan(s) else s for name, s in zip(names, scores.tolist(), strict=True)},
-            counts=dict(zip(names, episodes.counts[0].tolist(), strict=True)),
-            curve=curve,
-            collected=collected,
+            seed=self.seed,
+            seconds=seconds,
             extras=extras,
         )
         return result, model_files(env.task, env.model())

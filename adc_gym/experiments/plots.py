@@ -36,9 +36,7 @@ def draw_band(axes: Axes, points: pd.DataFrame, along: str, x: str, y: str, labe
     groups = points.replace([np.inf, -np.inf], np.nan).groupby(along)
     mean, margin = np.array([interval(group[y]) for _, group in groups]).T
     (line,) = axes.plot(groups[x].mean(), mean, marker="o", markersize=3, label=label)
-    axes.fill_between(
-        groups[x].mean(), mean - margin, mean + margin, color=line.get_color(), alpha=0.15, lw=0
-    )
+    axes.fill_between(groups[x].mean(), mean - margin, mean + margin, color=line.get_color(), alpha=0.15, lw=0)
 
 
 def plot_worst(comparison: Comparison, path: Path) -> None:

@@ -7,6 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from adc_gym.learning.learner import Learner
+from adc_gym.learning.linear import LinearLearner
+from adc_gym.settings import AnyTask, Settings
 from adc_gym.tasks.objectives import Metric
 from adc_gym.trained import TrainedModel
 
@@ -64,3 +67,46 @@ class Result:
         row |= self.extras
         row |= {f"score:{name}": score for name, score in self.scores.items()}
         return row | {f"labels:{name}": count for name, count in self.counts.items()}
+
+
+def curve_point(step: int, spent: float, scores: np.ndarray, metric: Metric) -> dict[str, float]:
+    worst, mean = worst_and_mean(scores, metric)
+    best = metric.sign * float(np.nanmax(metric.sign * scores))
+    return {"step": step, "spent": spent, "worst": worst, "mean": mean, "best": best}
+
+
+def make_result(
+    task: AnyTask,
+    settings: Settings,
+    learner: Learner | LinearLearner,
+    scores: np.ndarray,
+    curve: list[dict[str, float]],
+    **fields: Any,
+) -> Result:
+    """A finished run, whose last point of `curve` is for `scores`."""
+    names = task.source_names
+    collected: dict[str, list[Any]] = {}
+    if isinstance(learner, Learner):
+        ids, item_names = learner.collection.ids, getattr(task, "item_names", None)
+        shown = ids if item_names is None else item_names[ids].tolist()
+        collected = {
+            "id": [each if isinstance(each, int) else str(each) for each in shown],
+            "source": [names[source] for source in learner.collection.sources],
+        }
+    return Result(
+        task=task.name,
+        update=settings.update.name,
+        budget=float(settings.budget),
+        labels=int(learner.shelves.counts.sum()),
+        spent=curve[-1]["spent"],
+        metric=task.metric.name,
+        worst=curve[-1]["worst"],
+        mean=curve[-1]["mean"],
+        updates=learner.updates_done,
+        diverged=learner.has_diverged(),
+        scores={name: None if np.isnan(s) else s for name, s in zip(names, scores.tolist(), strict=True)},
+        counts=dict(zip(names, learner.shelves.counts.tolist(), strict=True)),
+        curve=curve,
+        collected=collected,
+        **fields,
+    )

@@ -82,9 +82,7 @@ def sweep(
     factory = None if isinstance(task.model, Architecture) else task.model
     failures = []
     bar_format = "{percentage:3.0f}%|{bar}| {n:.1f}/{total} runs [{elapsed}<{remaining}]"
-    with tqdm(
-        total=len(missing), disable=None if progress else True, bar_format=bar_format, leave=False
-    ) as bar:
+    with tqdm(total=len(missing), disable=None if progress else True, bar_format=bar_format, leave=False) as bar:
         if progress and len(missing) < len(jobs):
             bar.write(f"{len(jobs) - len(missing)} of {len(jobs)} runs are in {out} already")
         for done, (name, outcome) in enumerate(_outcomes(task, missing, workers, threads, bar), 1):
@@ -115,9 +113,7 @@ def _outcomes(
 ) -> Iterator[tuple[str, tuple[Result, ModelFiles] | Failure]]:
     if workers == 1:
         for done, (name, job) in enumerate(jobs.items()):
-            yield _attempt(
-                name, job, task, threads, lambda share, done=done: bar.update(done + share - bar.n)
-            )
+            yield _attempt(name, job, task, threads, lambda share, done=done: bar.update(done + share - bar.n))
         return
     calls = (joblib.delayed(_attempt)(name, job, task, threads) for name, job in jobs.items())
     with joblib.parallel_config("loky", inner_max_num_threads=threads):

@@ -18,9 +18,7 @@ class Collection:
         sources: Each row's source.
     """
 
-    def __init__(
-        self, capacities: np.ndarray, device: torch.device, *, hold_out_probes: bool = False
-    ) -> None:
+    def __init__(self, capacities: np.ndarray, device: torch.device, *, hold_out_probes: bool = False) -> None:
         self.shelves = Shelves(capacities[None], device, hold_out_probes=hold_out_probes)
         self.device = device
         self.ids: list[int] = []

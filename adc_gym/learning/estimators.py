@@ -60,9 +60,7 @@ class Fresh(Estimator):
         bought = self._shelves.counts.reshape(self._shelves.shape).sum(1, keepdims=True)
         kept = ((self._bought / bought) ** FORGETTING).repeat(self._shelves.shape[1])
         self._bought = bought
-        self._totals = kept * self._totals + np.bincount(
-            owners, weights * np.fmin(difficulties, 1), len(kept)
-        )
+        self._totals = kept * self._totals + np.bincount(owners, weights * np.fmin(difficulties, 1), len(kept))
         self._support = kept * self._support + np.bincount(owners, weights, len(kept))
         self._loss = self._totals / np.where(self._support > 0, self._support, 1)
 

@@ -52,9 +52,9 @@ class Learner:
         allow_bfloat16 &= objective.tolerates_bfloat16
         self.runner = Runner.fastest(model, collection.device, allow_bfloat16=allow_bfloat16)
         model.to(collection.device).train()
-        self._chunk_size = self.runner.chunk_size(collection.inputs.shape[1:])
+        self.chunk_size = self.runner.chunk_size(collection.inputs.shape[1:])
         with self.runner.scoring(model):
-            first = self.runner.convert(collection.inputs[: self._chunk_size])
+            first = self.runner.convert(collection.inputs[: self.chunk_size])
             objective.check(model, first, collection.labels[: len(first)])
         self.last = self.runner.place(model)
 
@@ -151,7 +151,7 @@ class Learner:
         if not undecided.any():
             return
         with self.runner.scoring(self.model):
-            chunks = inputs[undecided].flip(3).split(self._chunk_size)
+            chunks = inputs[undecided].flip(3).split(self.chunk_size)
             outputs = torch.cat([self.objective.predict(self.model, self.runner.convert(x)) for x in chunks])
         self.mirrors |= keeps_identity(labels[undecided], as_logits(outputs).argmax(1), len(self.mirrors))
 
@@ -180,13 +180,11 @@ class Learner:
         model = self.last if last else self.model
         return self._judged(model, positions, lambda *batch: torch.stack(self.objective.assess(*batch), 1)).T
 
-    def _judged(
-        self, model: nn.Module, positions: np.ndarray, judge: Callable[[Tensor, Tensor], Tensor]
-    ) -> np.ndarray:
+    def _judged(self, model: nn.Module, positions: np.ndarray, judge: Callable[[Tensor, Tensor], Tensor]) -> np.ndarray:
         """`judge(outputs, labels)` for collected items, read back from the device at once."""
         parts = []
         with self.runner.scoring(model):
-            for chunk in torch.as_tensor(positions, device=self.collection.device).split(self._chunk_size):
+            for chunk in torch.as_tensor(positions, device=self.collection.device).split(self.chunk_size):
                 inputs, labels = self.collection.take(chunk)
                 parts.append(judge(self.objective.predict(model, self.runner.convert(inputs)), labels))
         return torch.cat(parts).float().cpu().numpy()
@@ -199,7 +197,7 @@ class Learner:
         sources, starts = np.unique(split.sources[order], return_index=True)
         with runner.scoring(self.model):
             for source, index in zip(sources, np.split(order, starts[1:]), strict=False):
-                chunks = np.split(index, range(self._chunk_size, len(index), self._chunk_size))
+                chunks = np.split(index, range(self.chunk_size, len(index), self.chunk_size))
                 outputs = [
                     self.objective.predict(self.model, runner.convert(split.take_inputs(chunk))).cpu()
                     for chunk in chunks

@@ -90,6 +90,4 @@ class GroupDro(WholeCollection):
 def make_mixture(rule: UpdateRule, shelves: Shelves, generator: torch.Generator) -> Mixture:
     if rule.mixture == "chosen":
         return Chosen(rule.window)
-    return (
-        GroupDro(shelves, generator, rule) if rule.mixture == "dro" else WholeCollection(shelves, generator)
-    )
+    return GroupDro(shelves, generator, rule) if rule.mixture == "dro" else WholeCollection(shelves, generator)

@@ -61,9 +61,7 @@ class NoiseModel:
         self._weight[source] = kept * self._weight[source] + len(ratios)
         self._evidence[source] *= kept
         self._evidence[source] += np.log(ratios[:, :, None] * (1 - _RATES) + _RATES + 1e-30).sum(0)
-        self._sharpness[source], self.rates[source] = self._explain(
-            self._evidence[source], self._weight[source]
-        )
+        self._sharpness[source], self.rates[source] = self._explain(self._evidence[source], self._weight[source])
         return self._trust(source, ratios)
 
     def _explain(self, evidence: np.ndarray, num_items: float) -> tuple[int, float]:
@@ -80,9 +78,7 @@ class NoiseModel:
         skilled = self._many_classes and best > 0.3 * num_items
         as_good = stated.max() > best - 1 and stated.max() - stated[:, 0].max() >= 2 * _LEAST_EVIDENCE
         return (
-            (_AS_STATED + sharpness, _RATES[rate])
-            if skilled and as_good and _RATES[rate] > _LEAST_RATE
-            else (0, 0.0)
+            (_AS_STATED + sharpness, _RATES[rate]) if skilled and as_good and _RATES[rate] > _LEAST_RATE else (0, 0.0)
         )
 
     def trust(self, starts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -90,9 +90,7 @@ class Muon:
 
     def _sorted(self, tensors: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
         pairs = list(zip(tensors, self._is_filter, strict=True))
-        return [each for each, is_filter in pairs if is_filter], [
-            each for each, is_filter in pairs if not is_filter
-        ]
+        return [each for each, is_filter in pairs if is_filter], [each for each, is_filter in pairs if not is_filter]
 
 
 def _is_depthwise(weight: Tensor) -> bool:

@@ -4,6 +4,8 @@ A shelf holds one source of one episode: source k of episode n is shelf n * K + 
 shelf in order of arrival, and an item's position is its shelf's start plus its place on the shelf.
 """
 
+from typing import TypeVar
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -13,14 +15,20 @@ from adc_gym.data.split import ragged_range
 # Every fourth place holds a probe: an item that always arrives at random, never through a picker,
 # and that the held-out estimator keeps out of training. Place 0 is left for training.
 PROBE_EVERY = 4
+Whole = TypeVar("Whole", int, np.ndarray, Tensor)
 
 
 def is_probe(places: np.ndarray) -> np.ndarray:
     return places % PROBE_EVERY == 1
 
 
-def count_probes(counts: np.ndarray) -> np.ndarray:
+def count_probes(counts: Whole) -> Whole:
     return (counts + PROBE_EVERY - 2) // PROBE_EVERY
+
+
+def skip_probes(numbers: Whole) -> Whole:
+    """The place of the item with this number among those that are not probes."""
+    return numbers + (numbers + PROBE_EVERY - 2) // (PROBE_EVERY - 1)
 
 
 class Shelves:
@@ -52,5 +60,5 @@ class Shelves:
         places = torch.randint(1 << 62, shelves.shape, generator=generator, device=self.device)
         places %= self.trainable.take(shelves)
         if self.hold_out_probes:
-            places += (places + PROBE_EVERY - 2) // (PROBE_EVERY - 1)
+            places = skip_probes(places)
         return places.add_(self._starts.take(shelves))

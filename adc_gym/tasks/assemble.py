@@ -99,9 +99,7 @@ def assemble(
     if len(source_names) > MAX_SOURCES:
         raise InputError(f"{len(source_names):,} sources are over the limit of {MAX_SOURCES:,}; group them")
     if classes is not None and not 2 <= len(classes) <= MAX_CLASSES:
-        raise InputError(
-            f"classification needs 2 to {MAX_CLASSES:,} classes, but the labels are {listed(classes, 5)}"
-        )
+        raise InputError(f"classification needs 2 to {MAX_CLASSES:,} classes, but the labels are {listed(classes, 5)}")
     if not len(pool) or not len(test):
         raise InputError(f"there are {len(pool)} items to buy and {len(test)} to test on; both are needed")
     prices = _checked_prices(options.prices, source_names)
@@ -138,9 +136,7 @@ def customise(task: Task | GeneratedTask, **changes: Any) -> Task | GeneratedTas
     if options.model is None:
         return task
     if options.backbone or task.classes is None:
-        raise InputError(
-            f"the model {options.model!r} needs --data; {task.name} takes cnn, mlp or module:attribute"
-        )
+        raise InputError(f"the model {options.model!r} needs --data; {task.name} takes cnn, mlp or module:attribute")
     model = _model(options, task.pool, task.encoder, len(task.classes), regression=False)
     return replace(task, model=model, paper={**task.paper, "model": model})
 
@@ -199,18 +195,11 @@ def _model(
             "num_buckets": NUM_BUCKETS if num_tokens else 0,
         }
         if encoder is None:  # Bare arrays have had no scaling yet.
-            sample = (
-                pool.take_inputs(np.unique(np.linspace(0, len(pool) - 1, 2000).astype(int)))
-                .flatten(1)
-                .double()
-            )
+            sample = pool.take_inputs(np.unique(np.linspace(0, len(pool) - 1, 2000).astype(int))).flatten(1).double()
             mean = sample.nanmean(0).nan_to_num()
             spread = (sample - mean).square().nanmean(0).sqrt().nan_to_num()
             unit = 255 if pool.take_inputs(np.arange(1)).element_size() == 1 and len(shape) > 1 else 1
-            arguments |= {
-                "mean": (mean / unit).tolist(),
-                "spread": (spread / unit).where(spread > 0, 1).tolist(),
-            }
+            arguments |= {"mean": (mean / unit).tolist(), "spread": (spread / unit).where(spread > 0, 1).tolist()}
         model = Architecture("table", arguments)
     return replace(model, rescale=num_outputs) if regression else model
 
@@ -230,7 +219,5 @@ def own_factory(model: Any, sizes: Mapping[str, Any]) -> ModelFactory:
     try:
         signature.bind(**wanted)
     except TypeError as error:
-        raise InputError(
-            f"cannot call the model factory ({error}); it may take {', '.join(sizes)}"
-        ) from error
+        raise InputError(f"cannot call the model factory ({error}); it may take {', '.join(sizes)}") from error
     return SizedFactory(made, **wanted) if wanted else made

@@ -33,16 +33,12 @@ def task_from_arrays(
     """
     chosen = TaskOptions(**options)
     if chosen.backbone:
-        raise InputError(
-            f"unknown model {chosen.backbone!r} for arrays; pass a factory, or use task_from_table"
-        )
+        raise InputError(f"unknown model {chosen.backbone!r} for arrays; pass a factory, or use task_from_table")
     parts = [(inputs, labels, sources), *([test] if test else [])]
     arrays = [_as_rows(each[0]) for each in parts]
     for rows, (_, *others) in zip(arrays, parts, strict=True):
         if {len(other) for other in others} != {len(rows)} or not len(rows):
-            raise InputError(
-                f"there are {len(rows)} inputs, {len(others[0])} labels and {len(others[1])} sources"
-            )
+            raise InputError(f"there are {len(rows)} inputs, {len(others[0])} labels and {len(others[1])} sources")
     encoder = None if chosen.has_own_model or chosen.model in ("mlp", "linear") else _image_layout(arrays[0])
     source_codes, source_names = _codes("source", np.concatenate([_numpy(each[2]) for each in parts]))
     targets, classes = _targets(np.concatenate([_numpy(each[1]) for each in parts]), chosen, arrays[0])
@@ -57,11 +53,7 @@ def task_from_arrays(
 
 
 def task_from_dataset(
-    dataset: Dataset,
-    sources: Sequence[Any],
-    *,
-    test: tuple[Dataset, Sequence[Any]] | None = None,
-    **options: Any,
+    dataset: Dataset, sources: Sequence[Any], *, test: tuple[Dataset, Sequence[Any]] | None = None, **options: Any
 ) -> Task:
     """A task from a Dataset of (input, label) pairs. An item is loaded when it is bought or tested on.
 
@@ -80,13 +72,9 @@ class _DatasetInputs:
 
     def __getitem__(self, ids: np.ndarray) -> torch.Tensor:
         items = [self.dataset[index][0] for index in ids.tolist()]
-        tensors = [
-            pil_to_tensor(item) if isinstance(item, Image.Image) else as_tensor(item) for item in items
-        ]
+        tensors = [pil_to_tensor(item) if isinstance(item, Image.Image) else as_tensor(item) for item in items]
         if len(shapes := {tuple(tensor.shape) for tensor in tensors}) > 1:
-            raise InputError(
-                f"the dataset's inputs differ in shape ({sorted(shapes)[:2]}); resize or pad them"
-            )
+            raise InputError(f"the dataset's inputs differ in shape ({sorted(shapes)[:2]}); resize or pad them")
         return torch.stack(tensors)
 
 
@@ -132,9 +120,7 @@ def _codes(role: str, values: np.ndarray) -> tuple[np.ndarray, list[str]]:
     return codes, names
 
 
-def _targets(
-    labels: np.ndarray, options: TaskOptions, inputs: Any
-) -> tuple[np.ndarray, tuple[str | int, ...] | None]:
+def _targets(labels: np.ndarray, options: TaskOptions, inputs: Any) -> tuple[np.ndarray, tuple[str | int, ...] | None]:
     whole = labels.dtype.kind in "iu"
     if whole and labels.shape[1:] == (1,):
         labels = labels[:, 0]
@@ -143,9 +129,7 @@ def _targets(
     if (options.kind or ("classification" if classes else "regression")) == "regression":
         values = labels.astype(np.float32)
         if not np.isfinite(values).all():
-            raise InputError(
-                f"the label of item {np.argwhere(~np.isfinite(values))[0, 0]} is not a finite number"
-            )
+            raise InputError(f"the label of item {np.argwhere(~np.isfinite(values))[0, 0]} is not a finite number")
         return values, None
     if whole and options.has_own_model and labels.min() >= 0 and labels.max() < MAX_CLASSES:
         return labels.astype(np.int64), tuple(range(labels.max() + 1))  # The model's own output indices.

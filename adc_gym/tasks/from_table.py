@@ -77,10 +77,7 @@ def task_from_table(
     # The rows are split before anything is learnt from them. Inputs are attached once they are encoded.
     items = Split(targets, targets[: len(main)], np.arange(len(main)), source_codes[: len(main)])
     if test_data is not None:
-        pool, test = (
-            items,
-            Split(targets, targets[len(main) :], np.arange(len(tables[1])), source_codes[len(main) :]),
-        )
+        pool, test = (items, Split(targets, targets[len(main) :], np.arange(len(tables[1])), source_codes[len(main) :]))
     else:
         pool, test = _by_column(main, split, items, notes) if split else (items, items.subset(items.ids < 0))
         if not len(test) and not split_column:
@@ -101,14 +98,7 @@ def task_from_table(
     ]
     pool, test = replace(pool, inputs=inputs[0]), replace(test, inputs=inputs[-1])
     return assemble(
-        chosen,
-        pool,
-        test,
-        source_names,
-        classes,
-        encoder=encoder,
-        item_names=main.frame.index,
-        notes=described + notes,
+        chosen, pool, test, source_names, classes, encoder=encoder, item_names=main.frame.index, notes=described + notes
     )
 
 
@@ -126,13 +116,9 @@ def _labelled(table: Table, label: str, notes: list[str]) -> Table:
         raise InputError(f"{table.name} has no labels in column {label!r}")
     if not missing.any():
         return table
-    filled = table.frame[missing].apply(
-        lambda column: column.notna() & (column.astype(str).str.strip() != "")
-    )
+    filled = table.frame[missing].apply(lambda column: column.notna() & (column.astype(str).str.strip() != ""))
     if len(rows := filled.index[filled.any(axis=1)]):  # Blank rows are not worth a remark.
-        notes.append(
-            f"Left out for want of a label: {len(rows)} of the rows of {table.name}, first row {rows[0]}"
-        )
+        notes.append(f"Left out for want of a label: {len(rows)} of the rows of {table.name}, first row {rows[0]}")
     return table.rows(~missing)
 
 
@@ -161,9 +147,7 @@ def _targets(
             return values.astype(np.float32), None
     codes, names = to_codes(column)
     if len(tables) == 2 and not set(codes[: len(tables[0])]) & set(codes[len(tables[0]) :]):
-        raise InputError(
-            f"{tables[0].name} and {tables[1].name} share no class; the labels are {listed(names)}"
-        )
+        raise InputError(f"{tables[0].name} and {tables[1].name} share no class; the labels are {listed(names)}")
     return codes, class_values(names)
 
 

@@ -40,9 +40,7 @@ class GeneratedTask:
     budget = 2000
     sources_are_labels = False
     classes = encoder = None
-    metric = Metric(
-        "loss", lambda outputs, labels: (outputs - labels).square().mean() / 2, higher_is_better=False
-    )
+    metric = Metric("loss", lambda outputs, labels: (outputs - labels).square().mean() / 2, higher_is_better=False)
 
     def __post_init__(self) -> None:
         require_count("num_sources", self.num_sources, 2)

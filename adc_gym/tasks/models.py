@@ -71,9 +71,7 @@ class TableNet(nn.Module):
         if num_buckets:
             size = min(max(num_outputs, 4), 32)
             # From zero, so that a word never seen says nothing.
-            self.words = nn.EmbeddingBag(
-                num_buckets, size, mode="sum", _weight=torch.zeros(num_buckets, size)
-            )
+            self.words = nn.EmbeddingBag(num_buckets, size, mode="sum", _weight=torch.zeros(num_buckets, size))
             width += size
         self.head = nn.Linear(width, num_outputs)
 

@@ -50,8 +50,7 @@ class Objective:
             outputs = self.predict(model, inputs)
         except (RuntimeError, AttributeError, IndexError) as error:
             raise InputError(
-                f"the model must turn a {inputs.dtype} batch of shape {tuple(inputs.shape)} "
-                f"into a tensor: {error}"
+                f"the model must turn a {inputs.dtype} batch of shape {tuple(inputs.shape)} into a tensor: {error}"
             ) from error
         self._check_outputs(outputs, labels)
         if (shape := self.loss(*self._paired(outputs, labels)).shape)[:1] != (len(labels),):

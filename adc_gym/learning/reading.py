@@ -1,0 +1,97 @@
+"""Reading a model's view of unlabelled inputs: probabilities, dropout samples and features."""
+
+from collections.abc import Callable, Iterator
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from adc_gym.errors import InputError
+from adc_gym.learning.learner import Learner
+from adc_gym.learning.runner import Runner
+from adc_gym.tasks.objectives import Classification, as_logits
+
+NUM_SAMPLES = 20
+
+
+def outputs_and_features(model: nn.Module, runner: Runner, inputs: Tensor) -> tuple[Tensor, Tensor]:
+    """The features are the input of the last `nn.Linear` to run, or the outputs if there is none."""
+    seen: list[Tensor] = []
+    linear = [module for module in model.modules() if isinstance(module, nn.Linear)]
+    hooks = [module.register_forward_pre_hook(lambda _, given: seen.append(given[0])) for module in linear]
+    try:
+        with runner.scoring(model):
+            outputs = model(runner.convert(inputs)).float()
+    finally:
+        for hook in hooks:
+            hook.remove()
+    return outputs, (seen[-1] if seen else outputs).reshape(len(inputs), -1).float()
+
+
+class ModelCandidates:
+    """Items as a learner's model sees them. It is given a way to their inputs, and none to their labels."""
+
+    def __init__(self, learner: Learner, take_inputs: Callable[[np.ndarray], Tensor], index: np.ndarray) -> None:
+        self._learner, self._take, self._index = learner, take_inputs, index
+
+    def __len__(self) -> int:
+        return len(self._index)
+
+    def probabilities(self) -> Tensor:
+        self._require_classes()
+        learner = self._learner
+        if "_read" in self.__dict__:
+            return as_logits(self._read[0]).softmax(1)
+        with learner.runner.scoring(learner.model):  # Without features, which can be large.
+            outputs = [learner.objective.predict(learner.model, learner.runner.convert(x)) for x in self._chunks()]
+        return as_logits(torch.cat(outputs)).softmax(1)
+
+    def features(self) -> Tensor:
+        return self._read[1]
+
+    def labelled_features(self) -> Tensor:
+        inputs = self._learner.collection.inputs
+        return ModelCandidates(self._learner, inputs.__getitem__, np.arange(len(inputs))).features()
+
+    def samples(self) -> Tensor:
+        """Dropout is on and everything else, batch norm included, stays in evaluation mode."""
+        self._require_classes()
+        model, runner = self._learner.model, self._learner.runner
+        dropouts = _dropouts(model)
+        if not dropouts:
+            raise InputError("this picker samples dropout masks, but the model has no dropout layer; add one")
+        # The layers before the first dropout give the same for every mask, so they run once.
+        layers = list(model) if type(model) is nn.Sequential else [model]
+        first = next(index for index, layer in enumerate(layers) if _dropouts(layer))
+        fixed, random = nn.Sequential(*layers[:first]), nn.Sequential(*layers[first:])
+        parts = []
+        with runner.scoring(model):
+            try:
+                for module in dropouts:
+                    module.training = True
+                for chunk in self._chunks():
+                    hidden = fixed(runner.convert(chunk))
+                    parts.append(torch.stack([as_logits(random(hidden.clone()).float()) for _ in range(NUM_SAMPLES)]))
+            finally:
+                for module in dropouts:
+                    module.training = False
+        return torch.cat(parts, 1).softmax(2)
+
+    @cached_property
+    def _read(self) -> tuple[Tensor, Tensor]:
+        learner = self._learner
+        parts = [outputs_and_features(learner.model, learner.runner, chunk) for chunk in self._chunks()]
+        return torch.cat([outputs for outputs, _ in parts]), torch.cat([features for _, features in parts])
+
+    def _chunks(self) -> Iterator[Tensor]:
+        size = self._learner.chunk_size
+        return (self._take(self._index[start : start + size]) for start in range(0, len(self), size))
+
+    def _require_classes(self) -> None:
+        if not isinstance(self._learner.objective, Classification):
+            raise InputError("this picker needs class probabilities; for regression use coreset or random")
+
+
+def _dropouts(model: nn.Module) -> list[nn.Module]:
+    return [module for module in model.modules() if isinstance(module, nn.modules.dropout._DropoutNd) and module.p > 0]

@@ -1,0 +1,14 @@
+"""BALD (Houlsby et al., 2011): the items on which dropout masks disagree most."""
+
+import numpy as np
+from torch import Tensor
+
+from adc_gym.errors import InputError
+from adc_gym.pickers._candidates import Candidates, entropy, highest
+
+
+def make(candidates: Candidates, count: int, rng: np.random.Generator) -> Tensor:
+    samples = candidates.samples()
+    if len(candidates) > 1 and all(sample.equal(samples[0]) for sample in samples[1:]):
+        raise InputError("BALD needs samples that differ, but all are the same; the model has nothing random in it")
+    return highest(entropy(samples.mean(0)) - sum(map(entropy, samples)) / len(samples), count)
