@@ -38,5 +38,5 @@ def import_attribute(name: str) -> Any:
         raise InputError(f"{name!r} names a file; from its folder write {Path(module).stem}:{attribute}")
     try:
         return pkgutil.resolve_name(name)
-    except (ImportError, AttributeError, SyntaxError, ValueError) as error:
-        raise InputError(f"cannot load {name!r}: {error}") from error
+    except Exception as error:  # Importing runs the user's code.
+        raise InputError(f"cannot load {name!r}: {type(error).__name__}: {error}") from error

@@ -1,5 +1,6 @@
 """From the keywords that a user gives to the complete settings of an episode."""
 
+import inspect
 import math
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
@@ -52,7 +53,7 @@ _COUNTS = ["purchase_size", "buy_every", "updates_per_step", "steps", "updates",
 def load_task(task: str | AnyTask, data_dir: str | Path | None = None) -> AnyTask:
     loaded = resolve("task", task) if isinstance(task, str) else task
     if isinstance(task, str) and callable(loaded):
-        loaded = loaded(data_dir)
+        loaded = loaded(data_dir) if inspect.signature(loaded).parameters else loaded()
     if not isinstance(loaded, AnyTask):
         raise InputError(f"task must be a name or a Task, not {type(loaded).__name__}")
     return loaded
@@ -123,7 +124,9 @@ def _with_schedule(task: AnyTask, given: dict[str, Any]) -> dict[str, Any]:
     prices, sizes = market(task, given["budget"])
     most_labels = _most_labels(budget, prices, sizes)
     generated = isinstance(task, GeneratedTask)
-    size = given.setdefault("purchase_size", 8 if generated else _purchase_size(most_labels, len(sizes)))
+    size = given.setdefault(
+        "purchase_size", 8 if generated else _purchase_size(most_labels, len(sizes), budget // int(prices.sum()))
+    )
     warm_up = warm_up_amounts(budget, prices, sizes, size)
     rest = sizes - warm_up
     labels = _most_labels(budget - int(prices @ warm_up), prices, rest)
@@ -159,9 +162,9 @@ def _most_labels(budget: int, prices: np.ndarray, sizes: np.ndarray) -> int:
     return total
 
 
-def _purchase_size(num_labels: int, num_sources: int) -> int:
+def _purchase_size(num_labels: int, num_sources: int, labels_each: int) -> int:
     """About 250 purchases of 4 or more, but small enough to leave most of the budget after the warm-up."""
-    return max(min(max(num_labels // 250, 4), num_labels // (5 * num_sources)), 1)
+    return max(min(max(num_labels // 250, 4), num_labels // (5 * num_sources), labels_each // 5), 1)
 
 
 def _default_updates(num_labels: int) -> int:

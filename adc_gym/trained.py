@@ -15,7 +15,7 @@ from adc_gym.data.split import as_tensor
 from adc_gym.errors import InputError
 from adc_gym.learning.devices import PrivateRandomness, choose_device
 from adc_gym.learning.runner import Runner
-from adc_gym.tasks.assemble import SizedFactory, own_factory
+from adc_gym.tasks.assemble import own_model
 from adc_gym.tasks.generated import GeneratedTask
 from adc_gym.tasks.models import Architecture
 from adc_gym.tasks.objectives import as_logits
@@ -42,7 +42,7 @@ class TrainedModel:
             raise InputError("this model was built by your own factory; pass it as load_model(path, model=...)")
         self._runner = Runner(choose_device(device))
         with PrivateRandomness(0, torch.device("cpu")).active():
-            own = model is not None and own_factory(model, card["sizes"])
+            own = model is not None and own_model(model, card["sizes"], card["rescale"])
             self.module = (own or Architecture(**card["architecture"]))()
         try:
             self.module.load_state_dict(safetensors.torch.load(files[WEIGHTS]))
@@ -55,7 +55,7 @@ class TrainedModel:
     def outputs(self, data: Any, *, encoding: str | None = None) -> torch.Tensor:
         """The module's raw outputs for data of the form that it was trained on; see docs/data.md."""
         if isinstance(self._encoder, ImageEncoder | TableEncoder):
-            inputs, count = encode_new(self._encoder, data, encoding)
+            inputs, count = encode_new(self._encoder, data, encoding, str(self._runner.device))
         else:
             array = data if isinstance(data, torch.Tensor) else np.asarray(data)
             inputs, count = self._encoder.encode(array) if self._encoder else array, len(array)
@@ -92,7 +92,8 @@ def model_files(task: Task | GeneratedTask, module: nn.Module) -> ModelFiles:
     card = {
         "format": FORMAT,
         "architecture": asdict(task.model) if isinstance(task.model, Architecture) else None,
-        "sizes": task.model.keywords if isinstance(task.model, SizedFactory) else {},
+        "sizes": getattr(task.model, "sizes", {}),
+        "rescale": getattr(task.model, "rescale", 0),
         "classes": task.classes,
         "encoder": task.encoder and encoder_to_json(task.encoder),
     }

@@ -109,7 +109,8 @@ def main() -> None:
     ):
         for (labels, name), runs in shown.groupby(["labels", "picker"], sort=False):
             print(
-                f"{labels} labels, {name}: {interval(runs['accuracy']):.4f}, gain {interval(runs['gain']):+.4f} ({len(runs)} seeds)"
+                f"{labels} labels, {name}: {interval(runs['accuracy']):.4f}, "
+                f"gain {interval(runs['gain']):+.4f} ({len(runs)} seeds)"
             )
         print()
     print(f"rank correlation {interval(table['correlation'].dropna()):.2f}, longest run {table['seconds'].max():.0f} s")

@@ -120,3 +120,19 @@ def test_intervals_are_students():
 def test_importing_and_help_do_not_import_torch():
     code = "import sys, adc_gym.cli.main as m; m.make_parser().format_help(); sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+class Fixed:
+    def __init__(self, sources):
+        self._sources = sources
+
+    def act(self, observation):
+        return self._sources[0]
+
+
+def test_a_changed_agent_is_noticed_and_a_failed_one_may_be_corrected(tmp_path):
+    with pytest.raises(RunFailed):
+        adc_gym.run("generated", Fixed([9]), budget=50, out=tmp_path, update="mixed")
+    adc_gym.run("generated", Fixed([0]), budget=50, out=tmp_path)
+    with pytest.raises(adc_gym.InputError, match="agent was"):
+        adc_gym.run("generated", Fixed([1]), budget=50, out=tmp_path)

@@ -169,3 +169,33 @@ def test_a_sentence_encoder_loads_from_a_folder(tmp_path):
     task = task_from_table(frame, columns={"text": "text"}, model=str(tmp_path))
     assert "MLP on 24 features" in task.describe()
     assert adc_gym.run(task, "equal", updates=100).model.predict(["bad", "good"]).tolist() == ["-", "+"]
+
+
+def test_an_untrained_regression_model_is_rescaled_and_a_trained_one_is_not():
+    labels, trained = 3e5 + 5e4 * X[:, 0], nn.Linear(4, 1)
+    trained.load_state_dict({"weight": torch.tensor([[5e4, 0, 0, 0]]), "bias": torch.tensor([3e5])})
+    for model, updates in [(nn.Sequential(nn.Linear(4, 32), nn.Linear(32, 1)), 300), (trained, 1)]:
+        result = adc_gym.run(task_from_arrays(X, labels, SOURCES, model=model), "equal", updates=updates)
+        assert result.worst < 1e4
+        assert np.abs(result.model.predict(X) - labels).mean() < 1e4
+
+
+def test_a_shared_module_with_an_infinite_mask_is_copied_and_trains():
+    network = nn.Linear(4, 2)
+    network.mask = nn.Buffer(torch.tensor([0, -torch.inf]))
+    task = task_from_arrays(X, Y, SOURCES, model=lambda: network)
+    first, second = (adc_gym.run(task, "equal", updates=30) for _ in range(2))
+    assert first.scores == second.scores
+    assert first.model.module.mask.tolist() == [0, -torch.inf]
+
+
+def test_a_dataset_that_remaps_its_targets_is_believed():
+    class Remapped(TensorDataset):
+        targets = np.arange(300) % 10
+
+    assert task_from_dataset(Remapped(torch.tensor(X), torch.tensor(Y)), SOURCES).classes == (0, 1)
+
+
+def test_a_dear_source_does_not_let_the_warm_up_eat_the_budget():
+    env = make(task_from_arrays(X, Y, SOURCES, prices={"a": 100}), budget=600)
+    assert env.reset()[0]["spent"].sum() < 0.2

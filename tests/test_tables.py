@@ -211,3 +211,35 @@ def test_dates_are_read_in_any_clear_form(read, form):
 def test_dates_that_read_both_ways_are_refused(read):
     with pytest.raises(InputError, match="day or the month may come first"):
         read(lines([[f"0{i % 9 + 1}/03/2024", *row[1:]] for i, row in enumerate(ROWS)]))
+
+
+def test_quotation_marks_in_an_unquoted_tsv_lose_no_row(read):
+    rows = with_cell(3, 2, '"so he said')
+    rows[20][2] = '5" wide'
+    task = read(lines(rows, "\t", ["size, cm", *HEADER[1:]]), "data.tsv")
+    assert len(task.pool) + len(task.test) == 40
+
+
+def test_rows_keep_their_numbers_below_blank_lines(read):
+    with pytest.raises(InputError, match="row 10, column 'size'"):
+        read(lines([[""], ["  "], [""] * 5, *with_cell(6, 0, "1.5kg")]))
+
+
+def test_na_among_numeric_labels_is_no_class(read):
+    rows = changed(4, lambda cell: str(int(cell == "a")))
+    rows[5][4] = "NA"
+    assert read(lines(rows)).classes == (0, 1)
+
+
+def test_rows_marked_as_test_are_not_sold_beside_a_test_file(read, tmp_path):
+    rows = [[*row, "train" if i < 30 else "test"] for i, row in enumerate(ROWS)]
+    task = read(lines(rows, header=[*HEADER, "split"]), test_data=tmp_path / "data.csv")
+    assert (task.pool.ids.tolist(), task.test.ids.tolist()) == ([*range(30)], [*range(30, 40)])
+
+
+def test_new_rows_are_read_as_the_training_rows_were(read, tmp_path):
+    rows = [[f"{i % 28 + 1:02}/03/2024", ["TRUE", "FALSE"][i % 2], f"{i}.5", *row[3:]] for i, row in enumerate(ROWS)]
+    task = read(lines(rows, header=["day", "open", "heat_index", *HEADER[3:]]))
+    new = tables.read_table(pd.read_csv(tmp_path / "data.csv")[:2])
+    assert task.encoder.columns == ["day", "heat_index", "open"]
+    assert task.encoder.encode(new, None)[np.arange(2)].tolist() == task.pool.inputs[np.arange(2)].tolist()

@@ -56,7 +56,7 @@ def task_from(arguments: argparse.Namespace) -> Any:
     if arguments.data:
         from adc_gym.tasks.from_table import task_from_table
 
-        task: Any = task_from_table(arguments.data, **changes, **given)
+        task: Any = task_from_table(arguments.data, device=arguments.device, **changes, **given)
     elif given:
         raise InputError(f"--{next(iter(given)).replace('_', '-')} needs --data")
     else:

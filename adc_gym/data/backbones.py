@@ -17,13 +17,14 @@ Embed = Callable[[Any], np.ndarray]
 
 
 @cache
-def load_backbone(kind: str, name: str) -> tuple[Embed, int]:
+def load_backbone(kind: str, name: str, device: str | None) -> tuple[Embed, int]:
     """A function from one `image` or `text` to its features, and their number."""
-    device = "cuda" if torch.cuda.is_available() else "cpu"
+    if device in (None, "auto"):
+        device = "cuda" if torch.cuda.is_available() else "cpu"
     library = import_extra("timm", "images") if kind == "image" else import_extra("sentence_transformers", "text")
     try:
         with torch.random.fork_rng(devices=[]):  # Layers draw random weights before the real ones load.
-            return (_image_backbone if kind == "image" else _text_backbone)(library, name, device)
+            return (_image_backbone if kind == "image" else _text_backbone)(library, name, str(device))
     except (OSError, RuntimeError, ValueError) as error:
         raise InputError(f"cannot load the {kind} model {name!r}: {str(error).splitlines()[0]}") from error
 
@@ -46,11 +47,11 @@ class FeatureRows:
     through the model one by one, so that their features do not depend on which run asked first.
     """
 
-    def __init__(self, kind: str, name: str, read: Callable[[int], Any], count: int) -> None:
-        self._backbone, self._read = (kind, name), read
+    def __init__(self, kind: str, name: str, device: str | None, read: Callable[[int], Any], count: int) -> None:
+        self._backbone, self._read = (kind, name, device), read
         folder = tempfile.mkdtemp(prefix="adc-gym-")
         weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
-        width = load_backbone(kind, name)[1]
+        width = load_backbone(*self._backbone)[1]
         # The last column says whether a row is filled.
         self._store = np.memmap(Path(folder, "features"), np.float32, "w+", shape=(max(count, 1), width + 1))
 

@@ -2,6 +2,9 @@
 
 import re
 import warnings
+from contextlib import suppress
+from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -64,62 +67,83 @@ def share_of_numbers(column: pd.Series) -> float:
     return float(text.str.fullmatch(f"({_PATTERNS['.']}|{_PATTERNS[',']})").mean()) if len(text) else 0.0
 
 
-def to_numbers(table: Table, name: str) -> np.ndarray:
-    """float64, with NaN where the cell is missing."""
+def to_numbers(table: Table, name: str, hint: str | None = None) -> tuple[np.ndarray, str | None]:
+    """float64, with NaN where the cell is missing, and the decimal mark if the cells showed one.
+
+    Args:
+        hint: The mark that this column had before. It settles numbers that read both ways.
+    """
     column = table.column(name)
-    values = column.to_numpy(float, na_value=np.nan) if is_numeric_dtype(column) else _parse_numbers(table, name)
+    values, mark = (
+        (column.to_numpy(float, na_value=np.nan), None)
+        if is_numeric_dtype(column)
+        else _parse_numbers(table, name, hint)
+    )
     if np.isinf(values).any():
         raise InputError(f"{table.place(name, int(np.isinf(values).argmax()))}: the value is infinite")
-    return values
+    return values, mark
 
 
-def _parse_numbers(table: Table, name: str) -> np.ndarray:
+def _parse_numbers(table: Table, name: str, hint: str | None) -> tuple[np.ndarray, str | None]:
     column = table.column(name)
     if table.decimal == "." or not (table.decimal or table.semicolons):
-        try:  # Plain numbers, by far the most common, need no patterns.
-            return to_text(column).astype("float64[pyarrow]").to_numpy(float, na_value=np.nan)
-        except ValueError:
-            pass
+        with suppress(ValueError):  # Plain numbers, by far the most common, need no patterns.
+            return to_text(column).astype("float64[pyarrow]").to_numpy(float, na_value=np.nan), None
     text = _number_text(column)
     marks = [table.decimal] if table.decimal else [".", ","]
     fits = {mark: text.str.fullmatch(_PATTERNS[mark]).fillna(True).to_numpy(bool) for mark in marks}
-    mark = max(marks, key=lambda each: fits[each].sum())
+    mark = max(marks, key=lambda each: (fits[each].sum(), each == hint))
     if not fits[mark].all():
         row = int(fits[mark].argmin())
         raise InputError(
             f"{table.place(name, row)}: {column.iloc[row]!r} is not a number like the rest of the column; "
             f"correct it, or pass --columns '{name}=categorical'"
         )
+    either = len(marks) == 2 and fits["."].all() and fits[","].all()
     unclear = text.str.contains("[.,]" if table.semicolons else ",").fillna(False).to_numpy(bool)
-    if len(marks) == 2 and fits["."].all() and fits[","].all() and unclear.any():
+    if either and unclear.any() and not hint:
         row = int(unclear.argmax())
         raise InputError(
             f"{table.place(name, row)}: {column.iloc[row]!r} may have a decimal mark or a thousands "
             "separator; pass --decimal , or --decimal ."
         )
     plain = text.str.replace("," if mark == "." else ".", "").str.replace(",", ".").str.removeprefix("+")
-    return plain.astype("float64[pyarrow]").to_numpy(float, na_value=np.nan)
+    return plain.astype("float64[pyarrow]").to_numpy(float, na_value=np.nan), None if either else mark
 
 
 def share_of_dates(text: pd.Series) -> float:
     return float(text.str.match(_DATE).mean())
 
 
-def to_days(table: Table, name: str) -> np.ndarray:
-    """Dates and times as days since 1970, with NaN where the cell is missing."""
+def to_days(table: Table, name: str, hint: str | None = None) -> tuple[np.ndarray, str | None]:
+    """Dates and times as days since 1970, with NaN where the cell is missing, and their format.
+
+    Args:
+        hint: The format that this column had before. It settles dates that read both ways.
+    """
     text = to_text(table.column(name))
-    readings = [pd.to_datetime(text, format="ISO8601", utc=True, errors="coerce")]
-    if readings[0].count() < text.count() and not (first := text.dropna().iloc[0])[:4].isdigit():
+    read: Any = partial(pd.to_datetime, text, utc=True, errors="coerce")
+    readings = {"ISO8601": read(format="ISO8601")}
+    if readings["ISO8601"].count() < text.count() and not (first := text.dropna().iloc[0])[:4].isdigit():
         with warnings.catch_warnings(action="ignore"):  # pandas warns when only the other order fits.
             forms = {guess_datetime_format(first, dayfirst=order) for order in (False, True)}
-        readings += [pd.to_datetime(text, format=form, utc=True, errors="coerce") for form in filter(None, forms)]
-    dates = max(readings, key=pd.Series.count)
+        readings |= {form: read(format=form) for form in filter(None, forms)}
+    form = max(readings, key=lambda each: (readings[each].count(), each == hint))
+    dates = readings[form]
     if (bad := (dates.isna() & text.notna()).to_numpy(bool)).any():
         row = int(bad.argmax())
         raise InputError(f"{table.place(name, row)}: {text.iloc[row]!r} is not a date like 2024-01-31")
-    if any(other.count() == dates.count() and not other.equals(dates) for other in readings):
+    if form != hint and any(other.count() == dates.count() and not other.equals(dates) for other in readings.values()):
         raise InputError(
             f"{table.place(name, 0)}: in {text.iloc[0]!r} the day or the month may come first; "
             f"write dates like 2024-01-31, or pass --columns '{name}=ignore'"
         )
-    return ((dates - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1)).to_numpy(float, na_value=np.nan)
+    return ((dates - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1)).to_numpy(float, na_value=np.nan), form
+
+
+def missing_labels(column: pd.Series) -> np.ndarray:
+    """Empty cells and `?`; among numbers, also NA and the like."""
+    codes, distinct = pd.factorize(column)
+    cells = pd.Series(distinct)
+    text = _number_text(cells) if share_of_numbers(cells) == 1 else to_text(cells)
+    return np.append(text.isna().to_numpy(), True)[codes]

@@ -47,7 +47,9 @@ def _guess(name: str, cells: pd.Series) -> str:
     text = to_text(cells).dropna()
     distinct = text.nunique()
     # Row numbers often follow the label, in a file sorted by class.
-    if text.empty or (_ID_NAME.fullmatch(name) and distinct == len(text)):
+    if text.empty or (
+        _ID_NAME.fullmatch(name) and distinct == len(text) and not text.str.contains(r"^-?\d*[.,]\d+$").any()
+    ):
         return "ignore"
     if text.head(20).map(is_image_cell).any():
         return "image"

@@ -46,11 +46,11 @@ class ImageEncoder:
     def columns(self) -> list[str]:
         return [self.column]
 
-    def encode(self, table: Table) -> Rows:
+    def encode(self, table: Table, device: str | None) -> Rows:
         images = ImageColumn(table, self.column)
         images.check_files()
         if self.backbone:
-            return FeatureRows("image", self.backbone, partial(images.read, at_least=256), len(table))
+            return FeatureRows("image", self.backbone, device, partial(images.read, at_least=256), len(table))
         return _Pixels(images, self.width, self.height)
 
 
@@ -76,7 +76,7 @@ class TableEncoder:
     Text is a backbone's features, or else the hashed ids of its words and word pairs, padded with 0.
 
     Attributes:
-        numbers: Per column its `kind`, `mean`, `spread`, and whether it has a missing-value `flag`.
+        numbers: Per column its `kind`, `form`, `mean`, `spread`, and whether it has a missing-value `flag`.
         categories: Per column the values that get an input of their own.
         decimal: The decimal mark, if the user named it.
     """
@@ -93,14 +93,20 @@ class TableEncoder:
         numbers, categories = {}, {}
         for name, kind in kinds.items():
             if kind in _READERS:
-                values = _READERS[kind](table, name)[pool]
-                known = values[~np.isnan(values)]
+                values, form = _READERS[kind](table, name)
+                known = values[pool][~np.isnan(values[pool])]
                 mean, spread = (float(known.mean()), float(known.std())) if len(known) else (0.0, 0.0)
-                numbers[name] = {"kind": kind, "mean": mean, "spread": spread or 1.0, "flag": len(known) < len(pool)}
+                numbers[name] = {
+                    "kind": kind,
+                    "form": form,
+                    "mean": mean,
+                    "spread": spread or 1.0,
+                    "flag": len(known) < len(pool),
+                }
             elif kind == "categorical":
                 codes, names = to_codes(table.column(name).iloc[pool])
                 common = np.argsort(-np.bincount(codes + 1)[1:], kind="stable")[:MAX_CATEGORIES]
-                categories[name] = [names[code] for code in common]
+                categories[name] = list(dict.fromkeys(_spelling(names[code]) for code in common))
         text = [name for name, kind in kinds.items() if kind == "text"]
         if backbone and not text:
             raise InputError(f"the pretrained model {backbone!r} needs a text or an image column")
@@ -114,28 +120,37 @@ class TableEncoder:
     def num_tokens(self) -> int:
         return NUM_TOKENS if self.text and not self.backbone else 0
 
-    def encode(self, table: Table) -> Rows:
+    def encode(self, table: Table, device: str | None) -> Rows:
         numbers = np.empty((len(table), len(self.numbers)), np.float32)
         for index, (name, each) in enumerate(self.numbers.items()):
             # The limit keeps one wild value from swamping a batch.
-            numbers[:, index] = ((_READERS[each["kind"]](table, name) - each["mean"]) / each["spread"]).clip(-20, 20)
+            numbers[:, index] = (
+                (_READERS[each["kind"]](table, name, each["form"])[0] - each["mean"]) / each["spread"]
+            ).clip(-20, 20)
         codes = np.empty((len(table), len(self.categories)), np.int8)
         for index, (name, known) in enumerate(self.categories.items()):
             own, names = to_codes(table.column(name))
-            codes[:, index] = np.append(pd.Index(known, dtype=object).get_indexer(pd.Index(names, dtype=object)), -1)[
-                own
-            ]
+            codes[:, index] = np.append(
+                pd.Index(known, dtype=object).get_indexer(pd.Index(map(_spelling, names), dtype=object)), -1
+            )[own]
         text: Rows | None = None
         if self.text:
             first, *rest = (to_text(table.column(name)).fillna("") for name in self.text)
             joined = (first.str.cat([each.array for each in rest], sep=" ") if rest else first).array
             text = (
-                FeatureRows("text", self.backbone, joined.__getitem__, len(table)) if self.backbone else _Tokens(joined)
+                FeatureRows("text", self.backbone, device, joined.__getitem__, len(table))
+                if self.backbone
+                else _Tokens(joined)
             )
         return _Vectors(self, numbers, codes, text)
 
 
 _READERS = {"numeric": to_numbers, "date": to_days}
+
+
+def _spelling(value: str) -> str:
+    """Spreadsheets write TRUE, JSON true and pandas True."""
+    return value.capitalize() if value.lower() in ("true", "false") else value
 
 
 class _Vectors:
@@ -203,7 +218,9 @@ def encoder_from_json(record: Mapping[str, Any]) -> Encoder:
     return types[record["type"]](**{name: value for name, value in record.items() if name != "type"})
 
 
-def encode_new(encoder: ImageEncoder | TableEncoder, data: Any, encoding: str | None) -> tuple[Rows, int]:
+def encode_new(
+    encoder: ImageEncoder | TableEncoder, data: Any, encoding: str | None, device: str | None
+) -> tuple[Rows, int]:
     """Inputs for a DataFrame, a table file, an image folder, or the values of the only input column."""
     first = encoder.columns[0]
     if isinstance(data, str | Path) and Path(data).is_dir():
@@ -215,4 +232,4 @@ def encode_new(encoder: ImageEncoder | TableEncoder, data: Any, encoding: str | 
         records = bool(cells) and isinstance(cells[0], dict) and not is_image_cell(cells[0])
         data = pd.DataFrame(cells) if records else pd.Series(cells, dtype=object).to_frame(first)
     table = read_table(data, encoder.columns, encoding=encoding, decimal=getattr(encoder, "decimal", None))
-    return encoder.encode(table), len(table)
+    return encoder.encode(table, device), len(table)

@@ -82,7 +82,6 @@ def read_table(
         table = Table(data)
     else:
         table = _read_file(Path(data).expanduser(), expected, encoding or "utf-8-sig")
-        table.frame.index = pd.RangeIndex(1, len(table) + 1)
     names = pd.Index([str(name).strip() or f"Unnamed: {i}" for i, name in enumerate(table.frame.columns)])
     spellings = {name.casefold(): name for name in expected if name not in names}
     names = pd.Index([name if name in expected else spellings.get(name.casefold(), name) for name in names])
@@ -121,54 +120,69 @@ def _read_file(path: Path, expected: Collection[str], encoding: str) -> Table:
 def _read_delimited(path: Path, expected: Collection[str], encoding: str) -> Table:
     text = path.read_text(encoding)
     offset, header, separator = _find_header(text, expected)
-    skipped = text.count("\n", 0, offset)
-    ragged = []
-
-    def on_ragged(row: pyarrow.csv.InvalidRow) -> str:
-        if not row.text.strip(f" \t{separator}"):
-            return "skip"
-        ragged.append(row)
-        return "error"
-
-    body = pa.BufferReader(text[offset:].encode() or b"\n")
+    body = text[offset:].encode() or b"\n"
     del text
-    names = [str(i) for i in range(len(header))]
-    try:
-        table = pyarrow.csv.read_csv(
-            body,
-            pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=2**24),
-            pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=True, invalid_row_handler=on_ragged),
-            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
-        )
-    except pa.ArrowInvalid as error:
-        if not ragged:
-            raise
-        row = ragged[0]
-        raise InputError(
-            f"{path}, row {row.number}: {row.actual_columns} cells ({row.text[:60]!r}) under a header of "
-            f"{len(header)} on line {skipped} ({listed(header)})"
-        ) from error
-    frame = table.to_pandas(types_mapper=lambda _: pd.StringDtype("pyarrow")).set_axis(header, axis=1)
+    frame = _parse(path, body, header, separator, quoted=True)
+    # Many TSV files have no quoting, so a text that starts with a quotation mark swallows the rows after it.
+    if (
+        separator == "\t"
+        and b'"' in body
+        and any(cells.str.contains(r"(?s)\t.*\n|\n.*\t").any() for _, cells in frame.items())
+    ):
+        frame = _parse(path, body, header, separator, quoted=False)
     return Table(frame, str(path), path.parent, semicolons=separator == ";")
 
 
+def _parse(path: Path, body: bytes, header: list[str], separator: str, *, quoted: bool) -> pd.DataFrame:
+    """Blank rows are dropped, and the others keep their numbers."""
+    odd: list[pyarrow.csv.InvalidRow] = []
+
+    def on_odd_row(row: pyarrow.csv.InvalidRow) -> str:
+        odd.append(row)
+        return "error" if row.text.strip(f" \t{separator}") else "skip"
+
+    names = [str(i) for i in range(len(header))]
+    try:
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(body),
+            pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=2**24),
+            pyarrow.csv.ParseOptions(
+                delimiter=separator,
+                quote_char=quoted and '"',
+                newlines_in_values=True,
+                ignore_empty_lines=False,
+                invalid_row_handler=on_odd_row,
+            ),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
+        )
+    except pa.ArrowInvalid as error:
+        if not odd:
+            raise
+        raise InputError(
+            f"{path}, row {odd[-1].number}: {odd[-1].actual_columns} cells ({odd[-1].text[:60]!r}) under a header "
+            f"of {len(header)} ({listed(header)})"
+        ) from error
+    frame = table.to_pandas(types_mapper=lambda _: pd.StringDtype("pyarrow"))
+    frame.index = np.delete(np.arange(1, len(frame) + len(odd) + 1), [row.number - 1 for row in odd])
+    blank = frame
+    for name in names:
+        blank = blank[blank[name].str.strip() == ""]
+    return (frame.drop(blank.index) if len(blank) else frame).set_axis(header, axis=1)
+
+
 def _find_header(text: str, expected: Collection[str]) -> tuple[int, list[str], str]:
-    """Where the rows start, the column names and the separator."""
-    head, headers = io.StringIO(text[: 2**20]), []
+    """Where the rows start, the column names and the separator.
+
+    The header is the first line that splits into the most expected names; failing any, into several cells.
+    """
+    head, wanted, readings = io.StringIO(text[: 2**20]), {name.casefold() for name in expected}, []
     for line in islice(iter(head.readline, ""), _HEADER_WITHIN):
-        try:
-            separator = csv.Sniffer().sniff(line, ",;\t|").delimiter
-        except csv.Error:  # A single cell.
-            separator = ","
-        cells = [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])]
-        if any(cells):
-            headers.append((head.tell(), cells, separator))
-    wanted = {name.casefold() for name in expected}
-    # The first of the lines with the most expected names; failing any, the first with several cells.
-    return max(
-        headers or [(0, [""], ",")],
-        key=lambda each: (len(wanted & {cell.casefold() for cell in each[1]}), sum(map(bool, each[1])) > 1),
-    )
+        for separator in ",;\t|":
+            cells = [cell.strip() for cell in next(csv.reader([line], delimiter=separator), [])]
+            filled = {cell.casefold() for cell in cells if cell}
+            rank = len(wanted & filled), min(len(filled), 2), -head.tell(), len(cells)
+            readings.append((rank, (head.tell(), cells or [""], separator)))
+    return max(readings, key=lambda each: each[0])[1] if readings else (0, [""], ",")
 
 
 def _json_chunks(path: Path, lines: Iterator[str]) -> Iterator[pd.DataFrame]:
@@ -182,7 +196,7 @@ def _json_chunks(path: Path, lines: Iterator[str]) -> Iterator[pd.DataFrame]:
                 records.append({**json.loads(line)})
             except (ValueError, TypeError) as error:
                 raise InputError(f"{path}, line {number}: not one JSON object ({error})") from error
-        yield pd.DataFrame(records)
+        yield pd.DataFrame(records, index=[number for number, _ in chunk])
 
 
 def _read_parquet(path: Path) -> Table:
@@ -194,6 +208,7 @@ def _read_parquet(path: Path) -> Table:
     hub = json.loads((table.schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
     names = {column: spec["names"] for column, spec in hub.items() if isinstance(spec, dict) and "names" in spec}
     frame = table.to_pandas(types_mapper=pd.ArrowDtype, ignore_metadata=True)
+    frame.index += 1
     return Table(frame, str(path), path.parent, class_names=names)
 
 

@@ -1,5 +1,6 @@
 """A set of finished runs, and what can be said about them."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -39,6 +40,12 @@ class Comparison:
         """A row per run, as in results.csv."""
         return pd.DataFrame([result.row() for result in self.results])
 
+    @cached_property
+    def _style(self) -> str:
+        """Three decimals, or more where the scores are small."""
+        sizes = [abs(result.mean) for result in self.results if 0 < abs(result.mean) < math.inf]
+        return f".{max(3, 2 - math.floor(math.log10(max(sizes, default=1))))}f"
+
     def __repr__(self) -> str:
         metric = self.task.metric
         direction = "higher" if metric.higher_is_better else "lower"
@@ -46,7 +53,7 @@ class Comparison:
         for budget, runs in self.table.groupby("budget"):
             heading = f"Budget {budget:.12g}, update rule {runs['update'].iloc[0]}"
             parts += [f"{heading}\n{self._scores(runs)}", self._differences(runs), self._sources(runs)]
-        if self.table["budget"].nunique() > 1:
+        if self.table["budget"].nunique() > 1 or self.target is not None:
             parts.append(self.labels_needed(self.target))
         return "\n\n".join(filter(None, parts + self._remarks()))
 
@@ -73,7 +80,7 @@ class Comparison:
                 name: paired_difference(runs, agent, control, name) for name in ("worst", "mean") if agent != control
             }
             sign = self.task.metric.sign
-            if said := [f"{name} {gap:+.3f} ({verdict(gap, sign)})" for name, gap in gaps.items() if gap]:
+            if said := [f"{name} {gap:+{self._style}} ({verdict(gap, sign)})" for name, gap in gaps.items() if gap]:
                 lines.append(f"  {agent}: {', '.join(said)}")
         return "\n".join(lines)
 
@@ -81,7 +88,7 @@ class Comparison:
         rows = {}
         for agent, own in runs.groupby("agent", sort=False):
             columns = [name for name in ["worst", "mean", "regret", "retrained_worst", "retrained_mean"] if name in own]
-            rows[agent] = {name: f"{interval(own[name]):.3f}" for name in columns}
+            rows[agent] = {name: f"{interval(own[name]):{self._style}}" for name in columns}
             rows[agent] |= {name: f"{own[name].mean():.6g}" for name in ["labels", "spent"]}
             rows[agent] |= {"seconds": f"{own['seconds'].mean():.1f}", "seeds": str(len(own))}
         return pd.DataFrame(rows).T.to_string()
@@ -95,7 +102,9 @@ class Comparison:
 
         def cell(own: pd.DataFrame, name: str) -> str:
             score = own[f"score:{name}"].astype(float).mean()
-            return f"{own[f'labels:{name}'].mean():.0f} ({'unmeasured' if pd.isna(score) else f'{score:.3f}'})"
+            return (
+                f"{own[f'labels:{name}'].mean():.0f} ({'unmeasured' if pd.isna(score) else format(score, self._style)})"
+            )
 
         cells = {agent: [cell(own, name) for name in names] for agent, own in runs.groupby("agent", sort=False)}
         return f"{title}\n{pd.DataFrame(cells, index=names).to_string()}"

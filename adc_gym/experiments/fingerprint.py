@@ -1,13 +1,15 @@
 """Short digests of data and code, so that a folder can tell when an experiment has changed."""
 
 import inspect
+from collections.abc import Mapping
 from dataclasses import asdict
 from functools import partial
 from typing import Any
 
 import joblib
 import numpy as np
-from torch import nn
+from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
 
 from adc_gym.data.split import Split
 from adc_gym.settings import AnyTask
@@ -24,33 +26,45 @@ def describe_task(task: AnyTask) -> dict[str, Any]:
         "prices": {name: float(price) for name, price in task.prices.items()},
         "model": asdict(task.model) if isinstance(task.model, Architecture) else describe_code(task.model),
         "loss": describe_code(task.objective.loss),
-        "score": describe_code(task.metric.compute),
-        "data": joblib.hash([_sample(task.pool), _sample(task.test)]),
+        "score": describe_code(task.metric),
+        "data": joblib.hash([_contents(task.pool), _contents(task.test), repr(task.encoder)]),
     }
 
 
 def describe_code(thing: Any) -> str:
-    """A digest of a function's or an object's source, and of the plain values bound to it."""
+    """A digest of a function's or an object's source, and of the values bound to it."""
+    return joblib.hash(_essence(thing, depth=5))
+
+
+def _essence(thing: Any, depth: int) -> Any:
+    """What tells one such thing from another, without what changes between processes."""
+    if thing is None or isinstance(thing, int | float | str | np.ndarray | np.generic):
+        return thing
+    if isinstance(thing, Tensor):
+        return None if is_lazy(thing) else thing.detach().cpu().double().numpy()
+    if not depth or inspect.ismodule(thing):
+        return None
+    if isinstance(thing, Mapping):
+        return [(str(key), _essence(value, depth - 1)) for key, value in thing.items()]
+    if isinstance(thing, list | tuple):
+        return [_essence(each, depth - 1) for each in thing]
     if isinstance(thing, partial):
-        return joblib.hash([describe_code(thing.func), _plain([*thing.args, *thing.keywords.values()])])
+        return _essence([thing.func, thing.args, thing.keywords], depth)
     definition = thing if inspect.isroutine(thing) or inspect.isclass(thing) else type(thing)
     try:
         source = inspect.getsource(definition)
-    except (OSError, TypeError):  # Typed at a prompt.
+    except (OSError, TypeError):  # Built in, or typed at a prompt.
         source = definition.__qualname__
+    if isinstance(thing, nn.Module):
+        return [source, repr(thing), _essence(thing.state_dict(), 1)]
     if inspect.isfunction(thing):
-        values = list(inspect.getclosurevars(thing).nonlocals.values())
-    else:
-        values = [v for name, v in getattr(thing, "__dict__", {}).items() if not name.startswith("_")]
-    return joblib.hash([source, _plain(values)])
+        used = inspect.getclosurevars(thing)
+        return [source, _essence([thing.__defaults__, used.nonlocals, used.globals], min(depth, 3))]
+    return [source, None if definition is thing else _essence(getattr(thing, "__dict__", {}), depth)]
 
 
-def _plain(values: list[Any]) -> list[str]:
-    return [repr(value) for value in values if isinstance(value, int | float | str | nn.Module)]
-
-
-def _sample(split: Split) -> list[Any]:
-    """Every id and source, with the inputs and labels of items spread over the split."""
-    index = np.unique(np.linspace(0, len(split) - 1, 32).astype(int))
-    labels = split.labels[split.ids] if isinstance(split.labels, np.ndarray) else split.take_labels(index).numpy()
-    return [split.ids, split.sources, np.asarray(labels), split.take_inputs(index).cpu().numpy()]
+def _contents(split: Split) -> list[Any]:
+    """Every id, source and label. Inputs that are read lazily are sampled."""
+    sample = np.unique(np.linspace(0, len(split) - 1, 32).astype(int))
+    inputs = split.inputs if isinstance(split.inputs, np.ndarray) else split.take_inputs(sample).cpu().numpy()
+    return [split.ids, split.sources, split.take_labels(np.arange(len(split))).numpy(), inputs]

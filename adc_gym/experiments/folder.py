@@ -50,13 +50,12 @@ class Folder:
         if file.exists():
             stored = self._read(file)
             runs = stored.get("runs", {})
-            shared = {name: runs[name] for name in record["runs"] if name in runs}
-            difference = _difference(
-                stored | {"runs": shared}, record | {"runs": {n: record["runs"][n] for n in shared}}
-            )
-            if difference:
+            # Only finished runs bind the folder, so a command that failed can be corrected and run again.
+            runs = {name: each for name, each in runs.items() if (self.run_path(name) / "run.json").exists()}
+            wanted = record | {"runs": runs | {name: record["runs"][name] for name in runs.keys() & record["runs"]}}
+            if (runs or "format" not in stored) and (difference := _difference(stored | {"runs": runs}, wanted)):
                 raise InputError(f"{self.path} holds runs with other settings ({difference}); choose a new folder")
-            record["runs"] = runs | record["runs"]
+            record["runs"] = {name: each for name, each in runs.items() if name not in record["runs"]} | record["runs"]
         elif self.path.exists() and any(not each.name.startswith(".") for each in self.path.iterdir()):
             raise InputError(f"{self.path} is not empty and holds no adc-gym results; choose a new folder")
         self.path.mkdir(parents=True, exist_ok=True)

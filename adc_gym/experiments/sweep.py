@@ -79,7 +79,7 @@ def sweep(
     # spread out or resumed, each of its runs gets one thread. Only a lone run gets them all.
     threads = torch.get_num_threads() if len(jobs) == 1 else 1
     workers = min(workers or joblib.cpu_count(only_physical_cores=True), max(len(missing), 1))
-    factory = None if isinstance(task.model, Architecture) else task.model
+    factory = None if isinstance(task.model, Architecture) else getattr(task.model, "source", task.model)
     failures = []
     bar_format = "{percentage:3.0f}%|{bar}| {n:.1f}/{total} runs [{elapsed}<{remaining}]"
     with tqdm(total=len(missing), disable=None if progress else True, bar_format=bar_format, leave=False) as bar:

@@ -47,8 +47,6 @@ class Learner:
         self.collection, self.rule, self.shelves = collection, rule, collection.shelves
         self.num_updates, self.updates_done = num_updates, 0
         model = make_model()
-        if not isinstance(model, nn.Module):
-            raise InputError(f"the model factory must return a torch.nn.Module, not {type(model).__name__}")
         allow_bfloat16 &= objective.tolerates_bfloat16
         self.runner = Runner.fastest(model, collection.device, allow_bfloat16=allow_bfloat16)
         model.to(collection.device).train()
@@ -213,6 +211,6 @@ class Learner:
 
 
 def _changing(model: nn.Module) -> list[Tensor]:
-    """The tensors that training changes: weights, and statistics such as batch norm's."""
+    """The tensors that training changes: weights, and statistics such as batch norm's. A mask of -inf is neither."""
     weights = [p.detach() for p in model.parameters() if p.requires_grad]
-    return weights + [buffer for buffer in model.buffers() if buffer.is_floating_point()]
+    return weights + [buffer for buffer in model.buffers() if buffer.is_floating_point() and buffer.isfinite().all()]

@@ -30,7 +30,10 @@ def likelihood_ratios(own: np.ndarray, candidates: np.ndarray) -> np.ndarray:
     lowest = candidates.min(1)
     with np.errstate(invalid="ignore"):
         # The lowest loss gives exp(0), so the mean cannot vanish.
-        chance = np.exp((lowest[:, None] - candidates)[:, None] * _SHARPNESS[:, None]).mean(2)
+        gaps, step = lowest[:, None] - candidates, 2**15 // candidates.shape[1] + 1
+        chance = np.concatenate(
+            [np.exp(gaps[i : i + step, None] * _SHARPNESS[:, None]).mean(2) for i in range(0, len(gaps), step)]
+        )
         ratios = np.exp((lowest - own).clip(max=0)[:, None] * _SHARPNESS) / chance
     return np.nan_to_num(ratios, nan=1.0)
 

@@ -1,6 +1,5 @@
 """The decisions that every task on a user's data needs: kind, objective, model, test split and budget."""
 
-import copy
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -17,7 +16,7 @@ from adc_gym.data.tables import listed
 from adc_gym.errors import InputError, require_choice
 from adc_gym.names import import_attribute
 from adc_gym.tasks.generated import GeneratedTask
-from adc_gym.tasks.models import IMAGE_MODELS, Architecture, image_model
+from adc_gym.tasks.models import IMAGE_MODELS, Architecture, OwnModel, image_model
 from adc_gym.tasks.objectives import Classification, Metric, Objective, Regression, mean_loss
 from adc_gym.tasks.task import ModelFactory, Task
 
@@ -66,6 +65,10 @@ class TaskOptions:
         named = isinstance(self.model, str) and not self.has_own_model and self.model not in _BUILT_IN_MODELS
         return str(self.model) if named else None
 
+    def refuse_test_share(self) -> None:
+        if self.test_share is not None:
+            raise InputError("test_share is for data without a test split, and this has one")
+
     def hold_out(self, items: Split) -> tuple[Split, Split]:
         return items.hold_out(self.test_share) if self.test_share else items.hold_out(0.2, most=2000)
 
@@ -102,6 +105,10 @@ def assemble(
         raise InputError(f"classification needs 2 to {MAX_CLASSES:,} classes, but the labels are {listed(classes, 5)}")
     if not len(pool) or not len(test):
         raise InputError(f"there are {len(pool)} items to buy and {len(test)} to test on; both are needed")
+    if not set(np.unique(pool.sources)) & set(np.unique(test.sources)):
+        raise InputError(f"no source has both items to buy and test items; the sources are {listed(source_names)}")
+    if classes and len(unseen := np.setdiff1d(test.labels[test.ids], pool.labels[pool.ids])):
+        notes = [*notes, f"Classes found only among the test items: {listed([classes[c] for c in unseen])}"]
     prices = _checked_prices(options.prices, source_names)
     num_outputs = len(classes) if classes else pool.take_labels(np.arange(1)).numel()
     model = _model(options, pool, encoder, num_outputs, regression=classes is None)
@@ -180,7 +187,7 @@ def _model(
     shape = pool.take_inputs(np.arange(1)).shape[1:]
     if options.has_own_model:
         sizes = {"num_inputs": shape.numel(), "input_shape": tuple(shape), "num_outputs": num_outputs}
-        return own_factory(options.model, sizes)
+        return own_model(options.model, sizes, num_outputs if regression and options.loss is None else 0)
     is_image = len(shape) == 3 and shape[0] <= 4
     if options.model in IMAGE_MODELS and not is_image:
         raise InputError(f"the model {options.model!r} needs images")
@@ -204,14 +211,10 @@ def _model(
     return replace(model, rescale=num_outputs) if regression else model
 
 
-class SizedFactory(partial[nn.Module]):
-    """A user's factory with the sizes that it asked for, which are saved with the model."""
-
-
-def own_factory(model: Any, sizes: Mapping[str, Any]) -> ModelFactory:
+def own_model(model: Any, sizes: Mapping[str, Any], rescale: int) -> OwnModel:
     made = import_attribute(model) if isinstance(model, str) else model
     if isinstance(made, nn.Module):
-        return partial(copy.deepcopy, made)
+        return OwnModel(made, rescale=rescale)
     if not callable(made):
         raise InputError(f"{model!r} is not a model: give a torch.nn.Module or a function that builds one")
     signature = inspect.signature(made)
@@ -220,4 +223,4 @@ def own_factory(model: Any, sizes: Mapping[str, Any]) -> ModelFactory:
         signature.bind(**wanted)
     except TypeError as error:
         raise InputError(f"cannot call the model factory ({error}); it may take {', '.join(sizes)}") from error
-    return SizedFactory(made, **wanted) if wanted else made
+    return OwnModel(made, wanted, rescale)

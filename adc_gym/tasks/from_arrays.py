@@ -43,6 +43,8 @@ def task_from_arrays(
     source_codes, source_names = _codes("source", np.concatenate([_numpy(each[2]) for each in parts]))
     targets, classes = _targets(np.concatenate([_numpy(each[1]) for each in parts]), chosen, arrays[0])
 
+    if test:
+        chosen.refuse_test_share()
     splits, start = [], 0
     for rows in arrays:
         own = slice(start, start := start + len(rows))
@@ -57,7 +59,8 @@ def task_from_dataset(
 ) -> Task:
     """A task from a Dataset of (input, label) pairs. An item is loaded when it is bought or tested on.
 
-    The labels are read from `dataset.targets` if it has them, and otherwise in one pass over the items.
+    The labels are read from `dataset.targets` if those agree with a sample of the items, and otherwise
+    in one pass over the items.
     """
     held = None if test is None else (*_unpack(test[0]), test[1])
     return task_from_arrays(*_unpack(dataset), sources, test=held, **options)
@@ -81,10 +84,12 @@ class _DatasetInputs:
 def _unpack(dataset: Any) -> tuple[Any, Any]:
     if type(dataset) is TensorDataset:
         return dataset.tensors[0], dataset.tensors[1]
-    if hasattr(dataset, "targets") and getattr(dataset, "target_transform", None) is None:
-        labels = dataset.targets
-    else:
-        with torch.random.fork_rng(devices=[]):
+    labels = getattr(dataset, "targets", ())
+    with torch.random.fork_rng(devices=[]):
+        sample = range(0, len(dataset), len(dataset) // 50 + 1)  # `__getitem__` may remap the targets.
+        if len(labels) != len(dataset) or not all(
+            np.array_equal(_numpy(dataset[i][1]), _numpy(labels[i])) for i in sample
+        ):
             labels = [_numpy(dataset[index][1]) for index in range(len(dataset))]
     return _DatasetInputs(dataset), labels
 

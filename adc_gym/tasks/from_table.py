@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from adc_gym.data.cells import share_of_numbers, to_codes, to_numbers, to_text
+from adc_gym.data.cells import missing_labels, share_of_numbers, to_codes, to_numbers, to_text
 from adc_gym.data.columns import KINDS, column_kinds
 from adc_gym.data.encoders import ImageEncoder, TableEncoder
 from adc_gym.data.images import SPLIT_NAMES, read_folder
@@ -32,6 +32,7 @@ def task_from_table(
     image_size: int | None = None,
     encoding: str | None = None,
     decimal: str | None = None,
+    device: str | None = None,
     **options: Any,
 ) -> Task:
     """A task from a DataFrame, a table file or an image folder. docs/data.md has the rules.
@@ -39,12 +40,13 @@ def task_from_table(
     Args:
         label_column: By default `label`.
         source_column: One column, or several to cross. By default `source`, or else the label.
-        split_column: Holds `train` or `test`. By default `split`, if there is one and no `test_data`.
+        split_column: Holds `train` or `test`. By default `split`, if there is one.
         test_data: Data of the same form to test on.
         columns: Kinds by column name, in place of our guesses.
         image_size: The longer side that images are resized to.
         encoding: Of text files; by default UTF-8.
         decimal: `.` or `,`, needed only where numbers could be read both ways.
+        device: Where a pretrained backbone runs; by default CUDA if present.
         **options: See `TaskOptions`.
     """
     options.setdefault("name", None if isinstance(data, pd.DataFrame) else Path(data).stem)
@@ -68,20 +70,25 @@ def task_from_table(
     sources = named or ["source" if "source" in main.frame else label]
     split = split_column or ("split" if "split" in main.frame else None)
     kinds = column_kinds(main, {label, *sources, split or label}, given)
-    perceptual = bool({"image", "text"} & set(kinds.values())) or label in named
-    targets, classes = _targets(tables, label, chosen.kind, perceptual=perceptual)
+    # Folders are named after classes, and a label that is named as the source can only be one.
+    classes_only = label in named or (not isinstance(data, pd.DataFrame) and Path(data).expanduser().is_dir())
+    kind = chosen.kind or ("classification" if classes_only else None)
+    targets, classes = _targets(tables, label, kind, perceptual=bool({"image", "text"} & set(kinds.values())))
     if classes is None and label in sources:
         raise InputError(f"regression needs --source-column, from {listed(main.frame.columns.drop(label))}")
     source_codes, source_names = _sources(tables, sources)
 
     # The rows are split before anything is learnt from them. Inputs are attached once they are encoded.
     items = Split(targets, targets[: len(main)], np.arange(len(main)), source_codes[: len(main)])
+    pool, test = _by_column(main, split, items, notes) if split else (items, items.subset(items.ids < 0))
     if test_data is not None:
-        pool, test = (items, Split(targets, targets[len(main) :], np.arange(len(tables[1])), source_codes[len(main) :]))
+        test = Split(targets, targets[len(main) :], np.arange(len(tables[1])), source_codes[len(main) :])
+        if split in tables[1].frame and len(own := _by_column(tables[1], str(split), test, [])[1]):
+            test = own
+    if len(test) or split_column:
+        chosen.refuse_test_share()
     else:
-        pool, test = _by_column(main, split, items, notes) if split else (items, items.subset(items.ids < 0))
-        if not len(test) and not split_column:
-            pool, test = chosen.hold_out(pool)
+        pool, test = chosen.hold_out(pool)
     if not len(pool):
         raise InputError(f"{main.name} has no row whose {split!r} is 'train'")
 
@@ -90,7 +97,7 @@ def task_from_table(
         encoder = ImageEncoder.fit(main.rows(pool.ids), image, image_size, chosen.backbone)
     else:
         encoder = TableEncoder.fit(main, pool.ids, kinds, chosen.backbone)
-    inputs = [encoder.encode(table) for table in tables]
+    inputs = [encoder.encode(table, device) for table in tables]
     described = [f"Label: {label}", f"Source: {' by '.join(sources)}"] + [
         f"{kind.capitalize()}: {listed(names)}"
         for kind in KINDS
@@ -111,14 +118,13 @@ def _read(data: Data, expected: Sequence[str], encoding: str | None, decimal: st
 def _labelled(table: Table, label: str, notes: list[str]) -> Table:
     if label in table.class_names:  # Hugging Face writes -1 for "no label".
         table.frame[label] = table.column(label).map(dict(enumerate(table.class_names[label])))
-    missing = to_text(table.column(label)).isna().to_numpy()
+    missing = missing_labels(table.column(label))
     if missing.all():
         raise InputError(f"{table.name} has no labels in column {label!r}")
     if not missing.any():
         return table
-    filled = table.frame[missing].apply(lambda column: column.notna() & (column.astype(str).str.strip() != ""))
-    if len(rows := filled.index[filled.any(axis=1)]):  # Blank rows are not worth a remark.
-        notes.append(f"Left out for want of a label: {len(rows)} of the rows of {table.name}, first row {rows[0]}")
+    first = table.frame.index[int(missing.argmax())]
+    notes.append(f"Left out for want of a label: {missing.sum()} of the rows of {table.name}, first row {first}")
     return table.rows(~missing)
 
 
@@ -134,16 +140,8 @@ def _targets(
     distinct = column.drop_duplicates()
     share = share_of_numbers(distinct)
     if kind == "regression" or (kind is None and (share == 1 or (share > 0.8 and len(distinct) > 20))):
-        values = np.concatenate([to_numbers(table, label) for table in tables])
-        if kind or not looks_like_classes(values[~np.isnan(values)], perceptual=perceptual):
-            if np.isnan(values).any():
-                row = int(np.isnan(values).argmax())
-                place = (
-                    tables[0].place(label, row)
-                    if row < len(tables[0])
-                    else tables[1].place(label, row - len(tables[0]))
-                )
-                raise InputError(f"{place}: the label {column.iloc[row]!r} is not a number; empty the cell")
+        values = np.concatenate([to_numbers(table, label)[0] for table in tables])
+        if kind or not looks_like_classes(values, perceptual=perceptual):
             return values.astype(np.float32), None
     codes, names = to_codes(column)
     if len(tables) == 2 and not set(codes[: len(tables[0])]) & set(codes[len(tables[0]) :]):

@@ -1,11 +1,14 @@
 """The built-in networks, and the recipe from which a saved one is built again."""
 
+import copy
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+
+from adc_gym.errors import InputError
 
 
 class Centre(nn.Module):
@@ -16,19 +19,28 @@ class Centre(nn.Module):
 
 
 class Rescale(nn.Module):
-    """Turns standardised outputs into the labels' units."""
+    """Turns standardised outputs into the labels' units.
 
-    def __init__(self, num_outputs: int) -> None:
+    Attributes:
+        optional: Whether the layers before it may give those units already.
+        wanted: Whether `fit` does anything.
+    """
+
+    def __init__(self, num_outputs: int, *, optional: bool = False) -> None:
         super().__init__()
+        self.optional, self.wanted = optional, True
         self.mean = nn.Buffer(torch.zeros(num_outputs))
         self.spread = nn.Buffer(torch.ones(num_outputs))
 
     def fit(self, mean: Tensor, spread: Tensor) -> None:
-        self.mean.copy_(mean.flatten())
-        self.spread.copy_(spread.flatten())
+        if self.wanted:
+            self.mean.copy_(mean.flatten())
+            self.spread.copy_(spread.flatten())
 
     def forward(self, outputs: Tensor) -> Tensor:
-        return outputs * self.spread + self.mean
+        if outputs.numel() != len(outputs) * len(self.mean):
+            return outputs  # The objective reports the mismatch.
+        return (outputs.reshape(len(outputs), -1) * self.spread + self.mean).view(outputs.shape)
 
 
 def cnn(shape: list[int], num_outputs: int, widths: list[int], batch_norm: bool, dropout: float) -> nn.Module:
@@ -116,6 +128,22 @@ class Architecture:
         return " and ".join(
             [dense] * bool(sizes.get("num_features")) + ["bag of words"] * bool(sizes.get("num_buckets"))
         )
+
+
+@dataclass(frozen=True)
+class OwnModel:
+    """A user's module or factory, with the sizes that the factory asked for. `rescale` is as in `Architecture`."""
+
+    source: nn.Module | Callable[..., nn.Module]
+    sizes: dict[str, Any] = field(default_factory=dict)
+    rescale: int = 0
+
+    def __call__(self) -> nn.Module:
+        made = self.source if isinstance(self.source, nn.Module) else self.source(**self.sizes)
+        if not isinstance(made, nn.Module):
+            raise InputError(f"the model factory must return a torch.nn.Module, not {type(made).__name__}")
+        model = copy.deepcopy(made)  # A factory may hand out the same layers every time.
+        return nn.Sequential(model, Rescale(self.rescale, optional=True)) if self.rescale else model
 
 
 def image_model(name: str, shape: tuple[int, ...], num_outputs: int) -> Architecture:

@@ -175,6 +175,15 @@ class Regression(Objective):
     loss: Loss = squared_error
     spread: float = 0.0
 
+    def check(self, model: nn.Module, inputs: Tensor, labels: Tensor) -> None:
+        """A user's model is rescaled if it looks untrained: outputs near 0, and hardly better than a constant."""
+        super().check(model, inputs, labels)
+        for module in model.modules():
+            if isinstance(module, Rescale) and module.optional:
+                outputs = self.predict(model, inputs).reshape(labels.shape)
+                useless = (outputs - labels).square().mean() > 0.5 * labels.var(0, correction=0).mean()
+                module.wanted = bool(useless and outputs.abs().mean() < 3)
+
     def adapt(self, labels: Tensor, models: Sequence[nn.Module]) -> "Regression":
         mean, spreads = labels.mean(0), labels.std(0, correction=0)
         spread = float(spreads.mean())
