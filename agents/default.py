@@ -17,7 +17,7 @@ class Default:
 
     estimator = "fresh"
 
-    def __init__(self, caution: float = 0.4) -> None:
+    def __init__(self, caution: float = 0.7) -> None:
         self.caution = caution
 
     def reset(self, context: Context) -> None:

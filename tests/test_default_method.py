@@ -27,7 +27,7 @@ def test_fresh_difficulty_is_measured_before_training_and_fades():
         beliefs = (2 * env.model()(env.task.pool.take_inputs(arriving))).softmax(1)
     errors = 1 - beliefs[torch.arange(4), env.task.pool.take_labels(arriving)]
     second, *_ = env.step(0)
-    kept = 4 * (12 / 16) ** 6
+    kept = 4 * (12 / 16) ** 4
     assert second["support"] == pytest.approx([kept + 4, kept, kept])
     assert second["loss"][0] == pytest.approx((kept * first["loss"][0] + float(errors.sum())) / (kept + 4), rel=1e-5)
     assert second["loss"][1:] == pytest.approx(first["loss"][1:])

@@ -8,7 +8,7 @@ from adc_gym.data.split import ragged_range
 from adc_gym.learning.shelves import PROBE_EVERY, Shelves, count_probes, is_probe
 
 ESTIMATORS = ("empirical", "fresh", "held-out", "none")
-FORGETTING = 6
+FORGETTING = 4
 
 
 class Assessor(Protocol):
@@ -40,7 +40,7 @@ class Estimator:
 class Fresh(Estimator):
     """The mean difficulty of items when they arrived, before any training on them. It costs no label.
 
-    An item counts (labels bought then / labels bought now)^6, times the trust in its label, so a source
+    An item counts (labels bought then / labels bought now)^4, times the trust in its label, so a source
     that has not been bought from for a while loses support.
     """
 
