@@ -5,11 +5,17 @@ from typing import Any
 
 import gymnasium
 
-gymnasium.register(id="AdaptiveCollect-v0", entry_point="adc_gym.env:AdaptiveCollectEnv")
+gymnasium.register(
+    id="AdaptiveCollect-v0",
+    entry_point="adc_gym.env:AdaptiveCollectEnv",
+    vector_entry_point="adc_gym.vector_env:make_vector_env",
+)
 
 # Loaded on first use, so that importing the package does not import torch.
 _EXPORTS = {
     "Agent": "agents",
+    "BatchedVecEnv": "rl.vec_env",
+    "Sb3Agent": "rl.agent",
     "Context": "agents",
     "GeneratedTask": "tasks.generated",
     "InputError": "errors",
@@ -24,7 +30,7 @@ _EXPORTS = {
     "Rambo": "rambo.selector",
     "run": "experiments.compare",
 }
-__all__ = list(_EXPORTS)
+__all__ = [name for name in _EXPORTS if name != "BatchedVecEnv"]  # It needs an extra.
 
 
 def __getattr__(name: str) -> Any:

@@ -24,7 +24,7 @@ def main() -> None:
                 table = adc_gym.compare(task, [agent], **settings).table
                 draw_band(axes, table[table["agent"] == agent], "budget", "spent", "worst", LABELS[agent])
             axes.set(title=title, xlabel="labels bought", ylabel="worst source's test accuracy", xscale="log")
-            axes.set_xticks(CURVE["equal"], [f"{budget:,}" for budget in CURVE["equal"]])
+            axes.set_xticks(CURVE["default"], [f"{budget:,}" for budget in CURVE["default"]])
             axes.minorticks_off()
             axes.grid(alpha=0.25)
         panels[0].legend(loc="lower right")

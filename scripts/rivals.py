@@ -16,7 +16,7 @@ from adc_gym.learning.rules import RULES
 from adc_gym.names import resolve
 
 BUDGET, UPDATES = 1000, 1000
-CURVE = {"default": [125, 250, 500, 1000, 2000], "equal": [125, 250, 500, 1000, 2000, 4000]}
+CURVE = {"default": [125, 250, 500, 1000, 2000], "equal": [250, 500, 1000, 2000]}
 GRIDS = {
     "equal": [{}],
     "ucb": [{"bound": 0.05}, {"bound": 0.25}, {"bound": 1.0}],

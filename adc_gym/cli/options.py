@@ -62,11 +62,12 @@ def add_seeds(parser: argparse.ArgumentParser) -> None:
 def add_sweep_options(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("output")
     group.add_argument("--out", help="results folder; finished runs in it are kept (default: new, in adc-results/)")
-    group.add_argument("--workers", type=int, help="processes to use (default: one per core)")
+    group.add_argument("--workers", type=int, help="processes to use (default: one per core; one on CUDA)")
+    group.add_argument("--ray", metavar="ADDRESS", help="run on this Ray cluster instead")
 
 
 def sweep_options_from(arguments: argparse.Namespace) -> dict[str, Any]:
     stamp = time.strftime("%Y%m%d-%H%M%S")
     fresh = (Path("adc-results", stamp + (f"-{n}" if n else "")) for n in count())
     out = arguments.out or next(path for path in fresh if not path.exists())
-    return {"out": out, "workers": arguments.workers, "progress": True}
+    return {"out": out, "workers": arguments.workers, "ray": arguments.ray, "progress": True}

@@ -8,9 +8,10 @@ from typing import Any, TypeVar
 
 from adc_gym.errors import InputError, RunFailed, RunFailedWarning, require_count
 from adc_gym.experiments.comparison import Comparison
+from adc_gym.experiments.executors import Failure, Job
 from adc_gym.experiments.loop import AgentRun, AgentSpec
 from adc_gym.experiments.result import Result
-from adc_gym.experiments.sweep import Failure, Job, sweep
+from adc_gym.experiments.sweep import sweep
 from adc_gym.names import name_of
 from adc_gym.settings import AnyTask, load_task
 
@@ -28,6 +29,7 @@ def compare(
     data_dir: str | Path | None = None,
     out: str | Path | None = None,
     workers: int | None = None,
+    ray: str | None = None,
     progress: bool = False,
     **settings: Any,
 ) -> Comparison:
@@ -42,7 +44,8 @@ def compare(
         retrain: Whether to also train a new model in the ordinary way on what each run collected.
         data_dir: Where named data sets are kept.
         out: A folder for results, models and plots. Runs that it already holds are not repeated.
-        workers: Processes to use; by default one per core.
+        workers: Processes to use; by default one per core, or one in all on CUDA.
+        ray: The address of a Ray cluster to use instead.
         progress: Whether to show a progress bar and a line per run.
         **settings: The environment's settings, such as `budget`, `protocol` and `update`.
     """
@@ -56,7 +59,7 @@ def compare(
         for name, agent in named(agents).items()
     ]
     shared = settings | {"retrain": retrain or None}
-    comparison = gather(load_task(task, data_dir), jobs, shared, out=out, workers=workers, progress=progress)
+    comparison = gather(load_task(task, data_dir), jobs, shared, out=out, workers=workers, ray=ray, progress=progress)
     return replace(comparison, target=target)
 
 

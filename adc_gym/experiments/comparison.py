@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pandas as pd
 
+from adc_gym.experiments.executors import Failure
 from adc_gym.experiments.findings import control_of, paired_difference, spending_to_reach, verdict
 from adc_gym.experiments.result import Result
 from adc_gym.experiments.statistics import interval
-from adc_gym.experiments.sweep import Failure
 from adc_gym.settings import AnyTask
 
 _MOST_SOURCES_SHOWN = 20

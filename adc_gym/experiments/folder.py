@@ -22,7 +22,7 @@ _PACKAGES = ["adc-gym", "gymnasium", "numpy", "torch", "torchvision"]
 
 def run_name(name: str, budget: float, seed: int) -> str:
     """A folder name that is safe everywhere, and distinct for distinct names."""
-    safe = re.sub(r"[^a-z0-9-]+", "_", name)[:60]
+    safe = re.sub(r"[^a-z0-9-]+", "_", name.lower())[:60]
     if safe != name:
         safe += "-" + hashlib.sha256(name.encode()).hexdigest()[:6]
     return f"{safe}-budget{budget:.12g}-seed{seed}"

@@ -39,6 +39,7 @@ def pool(
     data_dir: str | Path | None = None,
     out: str | Path | None = None,
     workers: int | None = None,
+    ray: str | None = None,
     progress: bool = False,
     **settings: Any,
 ) -> Comparison:
@@ -60,7 +61,7 @@ def pool(
         for name, picker in named(pickers).items()
     ]
     shared = settings | {"initial": initial, "rounds": rounds}
-    return gather(load_task(task, data_dir), jobs, shared, out=out, workers=workers, progress=progress)
+    return gather(load_task(task, data_dir), jobs, shared, out=out, workers=workers, ray=ray, progress=progress)
 
 
 class PoolEpisode:

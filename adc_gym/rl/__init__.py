@@ -1,0 +1,1 @@
+"""Working with Stable-Baselines3. Needs the `rl` extra."""
