@@ -78,7 +78,10 @@ class GeneratedSimulation:
 
     def test_scores(self, *, quick: bool = False) -> np.ndarray:
         """Each source's true loss under the reported weights, shape (N, K)."""
-        losses = self._losses(self.learner.weights)[:, 0].reshape(self._shelves.shape)
+        return self.true_losses(self.learner.weights)
+
+    def true_losses(self, weights: Tensor) -> np.ndarray:
+        losses = self._losses(weights)[:, 0].reshape(self._shelves.shape)
         return np.where(np.isfinite(losses), losses, np.inf).astype(float)
 
     def view(self) -> GeneratedView:

@@ -4,24 +4,56 @@ import argparse
 import time
 from pathlib import Path
 
+import numpy as np
 import safetensors.torch
 import torch
+from gymnasium.spaces import Box
 from stable_baselines3 import PPO
-from stable_baselines3.common.policies import MultiInputActorCriticPolicy
+from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
-from stable_baselines3.common.vec_env import VecNormalize
+from stable_baselines3.common.vec_env import VecEnvWrapper, VecNormalize
 from torch import nn
 
-from adc_gym.agents.ppo import SourceScorer, source_features
+from adc_gym.agents.ppo import NUM_FEATURES, Memory, SourceScorer
 from adc_gym.rl.vec_env import BatchedVecEnv
 
 
+class WithMemory(VecEnvWrapper):
+    """Observes the agent's features, and after them two that only the critic reads.
+
+    Those are each source's true distance from the optimum and the error of its estimate. Without them the value of a
+    state is mostly hidden, and the gradients are far noisier.
+    """
+
+    def __init__(self, envs):
+        super().__init__(envs, Box(-np.inf, np.inf, (envs.action_space.n, NUM_FEATURES + 2), np.float32))
+
+    def reset(self):
+        self.memory = Memory()
+        return self.observe(self.venv.reset())
+
+    def step_wait(self):
+        observation, rewards, ended, infos = self.venv.step_wait()
+        if ended[0]:
+            self.memory = Memory()
+            infos = [{"episode": info["episode"]} for info in infos]
+        return self.observe(observation), rewards, ended, infos
+
+    def observe(self, observation):
+        simulation = self.venv.env.episodes.simulation
+        true = simulation.true_losses(simulation.learner.last)
+        hidden = np.stack([true - simulation.problems.value[:, None], true - observation["loss"]], 2)
+        return np.concatenate([self.memory.features(observation), 2 * np.tanh(8 * hidden)], 2, dtype=np.float32)
+
+
 class Features(BaseFeaturesExtractor):
+    """Leaves the sources' axis as it is."""
+
     def __init__(self, observation_space):
         super().__init__(observation_space, features_dim=1)
 
     def forward(self, observation):
-        return source_features(observation)
+        return observation
 
 
 class Scorers(nn.Module):
@@ -31,19 +63,19 @@ class Scorers(nn.Module):
 
     def __init__(self):
         super().__init__()
-        self.actor, self.critic = SourceScorer(), SourceScorer()
+        self.actor, self.critic = SourceScorer(), SourceScorer(NUM_FEATURES + 2)
 
     def forward(self, features):
         return self.forward_actor(features), self.forward_critic(features)
 
     def forward_actor(self, features):
-        return 3 * self.actor(features)
+        return 3 * self.actor(features[..., :NUM_FEATURES])
 
     def forward_critic(self, features):
         return 3 * self.critic(features).mean(1, keepdim=True)
 
 
-class SymmetricPolicy(MultiInputActorCriticPolicy):
+class SymmetricPolicy(ActorCriticPolicy):
     def __init__(self, *args, **kwargs):
         super().__init__(*args, features_extractor_class=Features, ortho_init=False, **kwargs)
         self.action_net = self.value_net = nn.Identity()
@@ -55,20 +87,20 @@ class SymmetricPolicy(MultiInputActorCriticPolicy):
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=12_000_000)
-    parser.add_argument("--gamma", type=float, default=0.98)
+    parser.add_argument("--gamma", type=float, default=0.99)
     parser.add_argument("--seed", type=int, default=1_000_000, help="far from the seeds of the evaluation")
     parser.add_argument("--out", type=Path, default=Path("ppo.safetensors"))
     arguments = parser.parse_args()
     start = time.perf_counter()
     model = PPO(
         SymmetricPolicy,
-        VecNormalize(BatchedVecEnv(512, device="cpu"), norm_obs=False, gamma=arguments.gamma),
+        VecNormalize(WithMemory(BatchedVecEnv(512, device="cpu")), norm_obs=False, gamma=arguments.gamma),
         learning_rate=lambda left: 3e-3 * left,
         n_steps=245,
         batch_size=2560,
         n_epochs=2,
         gamma=arguments.gamma,
-        gae_lambda=0.85,
+        gae_lambda=0.8,
         seed=arguments.seed,
         device="cpu",
         stats_window_size=512,

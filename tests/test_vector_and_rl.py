@@ -11,7 +11,7 @@ from stable_baselines3.common.vec_env import SubprocVecEnv, VecNormalize
 
 import adc_gym
 from adc_gym import BatchedVecEnv, InputError, Sb3Agent
-from adc_gym.agents.ppo import Ppo, source_features
+from adc_gym.agents.ppo import Ppo
 from adc_gym.learning.estimators import ESTIMATORS
 from adc_gym.learning.rules import RULES
 
@@ -119,12 +119,12 @@ def test_a_trained_model_becomes_an_agent_that_acts_as_it_does(build):
 def test_the_shipped_policy_treats_any_number_of_sources_alike(num_sources, rng):
     loss, counts, order = rng.random(num_sources), rng.integers(1, 99, num_sources), rng.permutation(num_sources)
 
-    def scores(seen):
-        return Ppo().scorer(source_features({name: torch.from_numpy(each)[None] for name, each in seen.items()}))[0]
+    def scores(order):
+        agent = Ppo()
+        agent.reset(None)
+        return np.array([agent.scores(observation(loss[order] ** step, counts[order] + step)) for step in (1, 2)])
 
-    torch.testing.assert_close(
-        scores(observation(loss, counts))[order], scores(observation(loss[order], counts[order]))
-    )
+    assert scores(np.arange(num_sources))[:, order] == pytest.approx(scores(order), abs=1e-4)
 
 
 def test_the_shipped_weights_are_trained():
