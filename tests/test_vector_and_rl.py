@@ -1,7 +1,6 @@
 import gymnasium as gym
 import numpy as np
 import pytest
-import torch
 from helpers import blobs, finish, make, observation
 from sb3_contrib import MaskablePPO
 from stable_baselines3 import DQN, PPO
