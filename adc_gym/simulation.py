@@ -8,6 +8,7 @@ from torch import Tensor
 
 from adc_gym.arrivals import Arrivals
 from adc_gym.data.split import Split
+from adc_gym.errors import InputError
 from adc_gym.learning.collection import Collection
 from adc_gym.learning.devices import PrivateRandomness
 from adc_gym.learning.estimators import Assessor, Estimator, Fresh, Rescoring
@@ -101,6 +102,10 @@ class DataSimulation:
 
     def view(self) -> DataView:
         def upcoming(source: int) -> Tensor:
+            if self._settings.picker != "random":
+                raise InputError(
+                    "this agent looks at the next items of each source, so it cannot be used with a picker"
+                )
             index = self._arrivals.next(source, self.collection.shelves.counts[source], self._settings.purchase_size)
             with PrivateRandomness(0, self._settings.device).active():
                 inputs = self._task.pool.take_inputs(index) if len(index) else self.collection.inputs[:0]

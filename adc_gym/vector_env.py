@@ -39,6 +39,8 @@ class BatchedEnv(VectorEnv):
 
     def __init__(self, num_envs: int, task: GeneratedTask, **keywords: Any) -> None:
         single = AdaptiveCollectEnv(task, **keywords)
+        if not isinstance(single.task, GeneratedTask):
+            raise InputError("only the generated task is batched; on data use gym.make_vec or SB3's make_vec_env")
         self.num_envs, self.render_mode, self.num_sources = num_envs, single.render_mode, single.num_sources
         self.episodes = Episodes(single.task, single.settings, num_envs)
         self.single_action_space, self.single_observation_space = single.action_space, single.observation_space

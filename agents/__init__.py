@@ -23,7 +23,7 @@ class View(Protocol):
         """A source's inputs and labels in order of arrival, from place `first` on."""
 
     def upcoming(self, source: int) -> "Tensor":
-        """The inputs that the next purchase from a source would buy, unless a picker chooses others."""
+        """The inputs that the next purchase from a source would buy. Not available with a picker."""
 
     def embedder(self) -> Callable[["Tensor"], "Tensor"]:
         """A function from inputs to the features of the model as it is now. Later training does not change it."""

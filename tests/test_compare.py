@@ -12,6 +12,7 @@ from scipy import stats
 
 import adc_gym
 from adc_gym.errors import RunFailed, RunFailedWarning
+from adc_gym.experiments.folder import locked
 from adc_gym.experiments.statistics import interval
 from adc_gym.settings import load_task
 
@@ -136,3 +137,25 @@ def test_a_changed_agent_is_noticed_and_a_failed_one_may_be_corrected(tmp_path):
     adc_gym.run("generated", Fixed([0]), budget=50, out=tmp_path)
     with pytest.raises(adc_gym.InputError, match="agent was"):
         adc_gym.run("generated", Fixed([1]), budget=50, out=tmp_path)
+    with pytest.raises(adc_gym.InputError, match="agent was"):
+        adc_gym.run("generated", Fixed([1]), seed=1, budget=50, out=tmp_path)
+
+
+FAVOURITE = 0
+
+
+class ReadsAConstant:
+    def act(self, observation):
+        return FAVOURITE
+
+
+def test_a_changed_constant_beside_an_agent_is_noticed(tmp_path, monkeypatch):
+    adc_gym.run("generated", ReadsAConstant, budget=50, out=tmp_path)
+    monkeypatch.setitem(globals(), "FAVOURITE", 3)
+    with pytest.raises(adc_gym.InputError, match="agent was"):
+        adc_gym.run("generated", ReadsAConstant, budget=50, out=tmp_path)
+
+
+def test_a_second_command_is_kept_out_of_a_folder_in_use(tmp_path):
+    with locked(tmp_path), pytest.raises(adc_gym.InputError, match="another command"):
+        adc_gym.run(budget=50, out=tmp_path)

@@ -102,6 +102,7 @@ print(peak() - before)"""
         ("margin", {"probabilities": np.eye(3), "features": np.eye(4)}, "one row per item"),
         ("margin", {"probabilities": np.eye(3), "labelled": [7]}, "7.* is not among"),
         ("margin", {"probabilities": np.eye(3), "ids": "aab"}, "same id"),
+        ("margin", {"probabilities": np.eye(3), "labelled": [0, 1, 1]}, "as booleans"),
         ("bald", {"samples": np.stack([np.eye(3)] * 4)}, "nothing random"),
         (lambda candidates, count, rng: [0, 0], {"features": np.eye(3)}, "2 distinct indices"),
     ],
@@ -187,7 +188,16 @@ def test_a_pool_obeys_prices_and_may_run_dry(picker):
     def result(task, budget):
         return adc_gym.pool(task, [picker], initial=6, rounds=2, budget=budget, updates=4, seeds=[0]).results[0]
 
-    priced = result(blobs(prices={"a": 3, "b": 0.5}), 40)
-    assert 37 < priced.spent == np.dot([*priced.counts.values()], [3, 0.5, 1]) <= 40
+    priced = result(blobs(prices={"a": 9, "b": 0.5}), 90)
+    assert 89 <= priced.spent == np.dot([*priced.counts.values()], [9, 0.5, 1]) <= 90
     dry = result(blobs((5, 5, 5)), 99)
     assert dry.labels + dry.extras.get("free_labels", 0) == 15
+
+
+def test_a_transformers_dropout_is_sampled_too():
+    def network():
+        layer = nn.TransformerEncoderLayer(2, 2, 8, batch_first=True)
+        return nn.Sequential(nn.Unflatten(1, (2, 2)), layer, nn.Flatten(), nn.Linear(4, 2))
+
+    learner = finish(blobs(model=network), "equal", updates=2).episodes.simulation.learner
+    assert ModelCandidates(learner, blobs().pool.take_inputs, np.arange(30)).samples().std(0).max() > 1e-4

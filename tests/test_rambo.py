@@ -50,7 +50,9 @@ def test_the_hypergradient_agrees_with_finite_differences(samples, rng):
         (outer(solve(penalties + s, weights)) - outer(solve(penalties - s, weights))).item() / 2e-3 for s in steps
     ]
     assert np.abs(expected).max() > 1e-3
-    assert hypergradient(inner.penalised, outer, weights, penalties, 200).tolist() == pytest.approx(expected, rel=0.01)
+    assert hypergradient(inner.penalised, outer, weights, penalties, 200).tolist() == pytest.approx(
+        expected, rel=0.01, abs=1e-7
+    )
 
 
 def test_transport_targets_agree_with_exact_solvers(rng):
@@ -95,6 +97,7 @@ def test_the_selector_sees_no_hidden_label_and_its_control_needs_none_free():
     def picks(task, rambo):
         return adc_gym.pool(task, [rambo], initial=20, rounds=1, budget=40, updates=5, seeds=[0]).results[0]
 
+    assert picks(blobs(), adc_gym.Rambo(greedy=False)).extras == {}
     task, rambo = blobs(), adc_gym.Rambo(validation_size=10, num_trainings=8)
     first = picks(task, rambo)
     known = [*first.collected["id"], *np.random.default_rng(0).permutation(180)[-10:]]

@@ -1,9 +1,9 @@
 """Options that several commands share."""
 
 import argparse
+import secrets
 import time
 from collections.abc import Callable
-from itertools import count
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -67,7 +67,5 @@ def add_sweep_options(parser: argparse.ArgumentParser) -> None:
 
 
 def sweep_options_from(arguments: argparse.Namespace) -> dict[str, Any]:
-    stamp = time.strftime("%Y%m%d-%H%M%S")
-    fresh = (Path("adc-results", stamp + (f"-{n}" if n else "")) for n in count())
-    out = arguments.out or next(path for path in fresh if not path.exists())
+    out = arguments.out or Path("adc-results", f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}")
     return {"out": out, "workers": arguments.workers, "ray": arguments.ray, "progress": True}

@@ -6,12 +6,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from adc_gym.errors import InputError, RunFailed, RunFailedWarning, require_count
+from adc_gym.errors import InputError, RunFailed, RunFailedWarning, require_choice, require_count
 from adc_gym.experiments.comparison import Comparison
 from adc_gym.experiments.executors import Failure, Job
 from adc_gym.experiments.loop import AgentRun, AgentSpec
 from adc_gym.experiments.result import Result
 from adc_gym.experiments.sweep import sweep
+from adc_gym.learning.devices import choose_device
 from adc_gym.names import name_of
 from adc_gym.settings import AnyTask, load_task
 
@@ -51,7 +52,7 @@ def compare(
     """
     if budgets is not None and settings.get("budget") is not None:
         raise InputError("give either budget or budgets")
-    seeds = checked_seeds(seeds)
+    seeds, settings["device"] = checked_seeds(seeds), pinned_device(settings.get("device"), ray)
     jobs = [
         AgentRun(name, agent, seed, settings | {"budget": budget}, retrain)
         for budget in ([settings.get("budget")] if budgets is None else dict.fromkeys(budgets))
@@ -91,6 +92,14 @@ def gather(
 
         save_plots(comparison, comparison.out)
     return comparison
+
+
+def pinned_device(device: Any, ray: str | None) -> str:
+    """Chosen once, so that every worker uses the device on record. A cluster's GPUs cannot be checked from here."""
+    if not ray:
+        return str(choose_device(device))
+    require_choice("device for a Ray cluster", str(device or "cpu"), ["cpu", "cuda"])
+    return str(device or "cpu")
 
 
 def checked_seeds(seeds: Iterable[int]) -> list[int]:

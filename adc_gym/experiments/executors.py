@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
+from pickle import PicklingError
 from typing import Any, Protocol
 
 import joblib
@@ -69,17 +70,23 @@ def in_processes(
         for index, (name, job) in enumerate(jobs.items())
     }
     with joblib.parallel_config("loky", inner_max_num_threads=threads):
-        try:
-            for outcome in joblib.Parallel(workers, return_as="generator_unordered", batch_size=1)([*calls.values()]):
-                del calls[outcome[0]]
-                yield outcome
-        except BrokenProcessPool:
-            # A worker was killed, perhaps for memory, and took the pool down. One at a time shows by which run.
-            for name, call in calls.items():
-                try:
-                    yield joblib.Parallel(2)([call])[0]
-                except BrokenProcessPool as error:
-                    yield name, Failure.of(name, error)
+        while calls:
+            try:
+                for outcome in joblib.Parallel(workers, return_as="generator_unordered", batch_size=1)(
+                    [*calls.values()]
+                ):
+                    del calls[outcome[0]]
+                    yield outcome
+            except PicklingError as error:
+                raise InputError("the task or an agent cannot be sent to another process; use one worker") from error
+            except BrokenProcessPool:
+                # A worker was killed, perhaps for memory, and took the pool down. The runs that were under way go
+                # again one at a time, which shows whose fault it was.
+                for name in list(calls)[:workers]:
+                    try:
+                        yield joblib.Parallel(workers)([calls.pop(name)])[0]
+                    except BrokenProcessPool as error:
+                        yield name, Failure.of(name, error)
 
 
 def on_ray(task: AnyTask, jobs: Mapping[str, Job], threads: int, address: str, *, gpu: bool) -> Iterator[Outcome]:

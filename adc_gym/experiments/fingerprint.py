@@ -1,9 +1,11 @@
 """Short digests of data and code, so that a folder can tell when an experiment has changed."""
 
 import inspect
+import sys
 from collections.abc import Mapping
 from dataclasses import asdict
-from functools import partial
+from functools import cache, partial
+from pathlib import PurePath
 from typing import Any
 
 import joblib
@@ -15,6 +17,9 @@ from adc_gym.data.split import Split
 from adc_gym.settings import AnyTask
 from adc_gym.tasks.generated import GeneratedTask
 from adc_gym.tasks.models import Architecture
+
+# Their code is covered by the versions in settings.json, or is none of the experiment's business.
+_LIBRARIES = {"adc_gym", "gymnasium", "numpy", "pandas", "stable_baselines3", "torch", *sys.stdlib_module_names}
 
 
 def describe_task(task: AnyTask) -> dict[str, Any]:
@@ -38,7 +43,7 @@ def describe_code(thing: Any) -> str:
 
 def _essence(thing: Any, depth: int) -> Any:
     """What tells one such thing from another, without what changes between processes."""
-    if thing is None or isinstance(thing, int | float | str | np.ndarray | np.generic):
+    if thing is None or isinstance(thing, int | float | str | bytes | PurePath | np.ndarray | np.generic):
         return thing
     if isinstance(thing, Tensor):
         return None if is_lazy(thing) else thing.detach().cpu().double().numpy()
@@ -48,19 +53,32 @@ def _essence(thing: Any, depth: int) -> Any:
         return [(str(key), _essence(value, depth - 1)) for key, value in thing.items()]
     if isinstance(thing, list | tuple):
         return [_essence(each, depth - 1) for each in thing]
+    if isinstance(thing, set | frozenset):
+        return sorted(map(repr, thing))
     if isinstance(thing, partial):
         return _essence([thing.func, thing.args, thing.keywords], depth)
-    definition = thing if inspect.isroutine(thing) or inspect.isclass(thing) else type(thing)
-    try:
-        source = inspect.getsource(definition)
-    except (OSError, TypeError):  # Built in, or typed at a prompt.
-        source = definition.__qualname__
+    definition: Any = thing if inspect.isroutine(thing) or inspect.isclass(thing) else type(thing)
+    source = _source(definition)
     if isinstance(thing, nn.Module):
         return [source, repr(thing), _essence(thing.state_dict(), 1)]
     if inspect.isfunction(thing):
         used = inspect.getclosurevars(thing)
         return [source, _essence([thing.__defaults__, used.nonlocals, used.globals], min(depth, 3))]
-    return [source, None if definition is thing else _essence(getattr(thing, "__dict__", {}), depth)]
+    if definition is thing or definition.__module__.partition(".")[0] in _LIBRARIES:
+        return [source, None if definition is thing else _essence(getattr(thing, "__dict__", {}), depth)]
+    # The user's own class: its methods may read constants and helpers from their module.
+    members = [each for base in type(thing).__mro__ for each in vars(base).values() if inspect.isfunction(each)]
+    return [source, _essence(getattr(thing, "__dict__", {}), depth), _essence(members, depth)]
+
+
+@cache
+def _source(definition: Any) -> str:
+    try:
+        return inspect.getsource(definition)
+    except (OSError, TypeError):  # Built in, or typed at a prompt.
+        code = getattr(definition, "__code__", None)
+        constants = [each for each in getattr(code, "co_consts", ()) if not inspect.iscode(each)]
+        return f"{getattr(definition, '__qualname__', '')} {getattr(code, 'co_code', '')} {constants}"
 
 
 def _contents(split: Split) -> list[Any]:

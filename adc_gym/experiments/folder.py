@@ -4,12 +4,14 @@ import hashlib
 import json
 import platform
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from filelock import FileLock, Timeout
 
 from adc_gym.errors import InputError
 from adc_gym.experiments.result import Result
@@ -52,13 +54,14 @@ class Folder:
             runs = stored.get("runs", {})
             # Only finished runs bind the folder, so a command that failed can be corrected and run again.
             runs = {name: each for name, each in runs.items() if (self.run_path(name) / "run.json").exists()}
-            wanted = record | {"runs": runs | {name: record["runs"][name] for name in runs.keys() & record["runs"]}}
-            if (runs or "format" not in stored) and (difference := _difference(stored | {"runs": runs}, wanted)):
+            # A name stands for one setting at every seed, since the report averages over them.
+            theirs, ours = (_without_seeds(each) for each in (runs, record["runs"]))
+            wanted = record | {"runs": theirs | {name: ours[name] for name in theirs.keys() & ours}}
+            if (runs or "format" not in stored) and (difference := _difference(stored | {"runs": theirs}, wanted)):
                 raise InputError(f"{self.path} holds runs with other settings ({difference}); choose a new folder")
             record["runs"] = {name: each for name, each in runs.items() if name not in record["runs"]} | record["runs"]
         elif self.path.exists() and any(not each.name.startswith(".") for each in self.path.iterdir()):
             raise InputError(f"{self.path} is not empty and holds no adc-gym results; choose a new folder")
-        self.path.mkdir(parents=True, exist_ok=True)
         write_atomically(file, json.dumps(record, indent=1).encode())
         self.run_names: list[str] = list(record["runs"])
 
@@ -89,6 +92,23 @@ class Folder:
             return dict(json.loads(file.read_bytes()))
         except (ValueError, TypeError) as error:
             raise InputError(f"{file} is damaged or not ours: {error}") from error
+
+
+@contextmanager
+def locked(path: str | Path) -> Iterator[None]:
+    """Keeps a second command out of the folder. The lock goes with the process, however that ends."""
+    folder = Path(path).expanduser()
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        held = FileLock(folder / ".lock").acquire(blocking=False)
+    except Timeout as error:
+        raise InputError(f"another command is writing to {folder}; wait for it, or choose a new folder") from error
+    with held:
+        yield
+
+
+def _without_seeds(runs: Mapping[str, Any]) -> dict[str, Any]:
+    return {name.rpartition("-seed")[0]: settings for name, settings in runs.items()}
 
 
 def _difference(stored: Any, wanted: Any, where: str = "") -> str:

@@ -65,20 +65,20 @@ class AgentRun:
     keywords: Mapping[str, Any]
     retrain: bool = False
 
-    def make_env(self, task: AnyTask, agent: Agent) -> AdaptiveCollectEnv:
+    def make_env(self, task: AnyTask, agent: Agent, **changes: Any) -> AdaptiveCollectEnv:
         needs: dict[str, Any] = {"reward": False} | {name: getattr(agent, name, None) for name in _AGENTS_MAY_SET}
         given = {name: value for name, value in self.keywords.items() if value is not None}
-        return AdaptiveCollectEnv(task, **needs | given)
+        return AdaptiveCollectEnv(task, **needs | given | changes)
 
     def describe(self, task: AnyTask) -> dict[str, Any]:
         """The complete settings. Raises if the run could not start."""
         if self.retrain and not isinstance(task, Task):
             raise InputError("retraining needs a task on data; the generated task reports exact regret")
         agent = make_agent(self.agent)
-        settings = self.make_env(task, agent).settings
+        settings = self.make_env(task, agent, device="cpu").settings  # The run may be for another machine.
         return asdict(settings) | {
             "budget": float(settings.budget),
-            "device": settings.device.type,
+            "device": self.keywords["device"].partition(":")[0],
             "picker": settings.picker if settings.picker == "random" else describe_code(get_picker(settings.picker)),
             "agent": describe_code(agent),
         }

@@ -10,7 +10,7 @@ import numpy as np
 
 from adc_gym.budget import UNIT, to_units
 from adc_gym.errors import InputError, require_choice, require_count
-from adc_gym.experiments.compare import checked_seeds, gather, named
+from adc_gym.experiments.compare import checked_seeds, gather, named, pinned_device
 from adc_gym.experiments.comparison import Comparison
 from adc_gym.experiments.fingerprint import describe_code
 from adc_gym.experiments.result import Result, curve_point, make_result
@@ -55,6 +55,7 @@ def pool(
         require_count("initial", initial)
     for name in settings:
         require_choice("setting for a pool", name, SETTINGS)
+    settings["device"] = pinned_device(settings.get("device"), ray)
     jobs = [
         PoolRun(name, picker, seed, initial, rounds, settings)
         for seed in checked_seeds(seeds)
@@ -85,8 +86,12 @@ class PoolEpisode:
         self.buy(start, self.budget)
 
     def buy(self, picks: np.ndarray, allowance: int) -> None:
-        """Buy the picks in order for as long as the allowance lasts."""
-        picks = picks[self._prices[picks].cumsum() <= allowance]
+        """Buy the picks in order, passing over those that the rest of the allowance cannot pay for."""
+        affordable = []
+        for price in self._prices[picks].tolist():
+            affordable.append(price <= allowance)
+            allowance -= price * affordable[-1]
+        picks = picks[np.array(affordable, bool)]
         pool, self.bought = self.task.pool, np.append(self.bought, picks)
         self.left -= int(self._prices[picks].sum())
         with PrivateRandomness(self.seed, self.settings.device).active():
@@ -101,15 +106,16 @@ class PoolEpisode:
 
     def unlabelled(self) -> np.ndarray:
         left = np.setdiff1d(np.arange(len(self._order)), np.append(self.bought, self._free), assume_unique=True)
-        return self.rng.permutation(left)[:MOST_CANDIDATES]
+        return self.rng.permutation(left[self._prices[left] <= self.left])[:MOST_CANDIDATES]
 
     def selector(self, learner: Learner, validation_size: int) -> Selector:
         """RAMBO's validation labels are free: at most a quarter of the items left, taken off the market once."""
         if not len(self._free):
-            unsold = self._order[len(self.bought) :]
+            unsold = self._order[~np.isin(self._order, self.bought)]
             self._free = unsold[::-1][: min(validation_size, -(-len(unsold) // 4))]
         pool = self.task.pool
-        return Selector(learner, self.trainer, (pool.take_inputs(self._free), pool.take_labels(self._free)), self.seed)
+        validation = (pool.take_inputs(self._free), pool.take_labels(self._free)) if len(self._free) else None
+        return Selector(learner, self.trainer, validation, self.seed)
 
     def play_round(self, picker: Picker | Rambo, learner: Learner, allowance: int) -> None:
         count, take = int(allowance // self._prices.min()), self.task.pool.take_inputs
@@ -117,7 +123,7 @@ class PoolEpisode:
             return
         with PrivateRandomness(self.seed, self.settings.device).active():
             if isinstance(picker, Rambo):
-                selector = self.selector(learner, picker.validation_size)
+                selector = self.selector(learner, picker.validation_size * picker.greedy)
                 picks = selector.select(picker, take, index, count) if len(index := self.unlabelled()) else index
             else:
                 index = self.unlabelled()
@@ -158,18 +164,18 @@ class PoolRun:
     keywords: Mapping[str, Any]
 
     def _picker(self) -> Picker | Rambo:
-        if self.picker == "rambo":
+        if self.picker in ("rambo", Rambo):
             return Rambo()
         return self.picker if isinstance(self.picker, Rambo) else get_picker(self.picker)
 
     def describe(self, task: AnyTask) -> dict[str, Any]:
-        task, settings = configure_pool(task, self.keywords)
+        task, settings = configure_pool(task, {**self.keywords, "device": "cpu"})  # The run may be elsewhere.
         picker = self._picker()
         return {
             "budget": float(settings.budget),
             "update": asdict(settings.update),
             "updates": settings.updates,
-            "device": settings.device.type,
+            "device": self.keywords["device"].partition(":")[0],
             "picker": asdict(picker) if isinstance(picker, Rambo) else describe_code(picker),
         }
 

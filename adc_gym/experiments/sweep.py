@@ -1,6 +1,7 @@
 """Running many jobs on one task, saving each as it ends and resuming what is on disk."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from tqdm import tqdm
 from adc_gym.errors import InputError, require_count
 from adc_gym.experiments.executors import Failure, Job, Outcome, attempt, in_processes, on_ray
 from adc_gym.experiments.fingerprint import describe_task
-from adc_gym.experiments.folder import Folder, run_name, write_atomically
+from adc_gym.experiments.folder import Folder, locked, run_name, write_atomically
 from adc_gym.experiments.result import Result
 from adc_gym.learning.devices import PrivateRandomness
 from adc_gym.settings import AnyTask
@@ -48,47 +49,63 @@ def sweep(
             raise InputError("give either workers or a Ray address")
     described = [job.describe(task) for job in jobs]
     names = [run_name(job.name, each["budget"], job.seed) for job, each in zip(jobs, described, strict=True)]
-    results: dict[str, Result | None] = dict.fromkeys(names)
-    folder = None
-    if out is not None:
-        with PrivateRandomness(0, torch.device("cpu")).active():  # A Dataset's transforms may draw.
-            experiment = {"task": describe_task(task), "given": shared}
-        folder = Folder(out, experiment | {"runs": dict(zip(names, described, strict=True))})
-        results = {name: folder.load(name) for name in folder.run_names}
-    missing = {name: job for name, job in zip(names, jobs, strict=True) if results[name] is None}
-
     # Sums in a convolution depend on the thread count. So that a result does not depend on how a sweep was
     # spread out or resumed, each of its runs gets one thread. Only a lone local run gets them all.
     threads = torch.get_num_threads() if len(jobs) == 1 and not ray else 1
+    results: dict[str, Result | None] = dict.fromkeys(names)
+    with ExitStack() as stack:
+        folder = None
+        if out is not None:
+            with PrivateRandomness(0, torch.device("cpu")).active():  # A Dataset's transforms may draw.
+                experiment = {"task": describe_task(task), "given": shared}
+            stack.enter_context(locked(out))
+            folder = Folder(out, experiment | {"runs": dict(zip(names, described, strict=True))})
+            results = {name: folder.load(name) for name in folder.run_names}
+        missing = {name: job for name, job in zip(names, jobs, strict=True) if results[name] is None}
+        bar = stack.enter_context(
+            tqdm(total=len(missing), disable=None if progress else True, bar_format=_BAR, leave=False)
+        )
+        say = bar.write if progress else str
+        if len(missing) < len(jobs):
+            say(f"{len(jobs) - len(missing)} of {len(jobs)} runs are in {out} already")
+        outcomes = _outcomes(task, missing, threads, workers, ray, described[0]["device"] == "cuda", bar)
+        failures = _keep(task, outcomes, results, folder, bar, say)
+    return list(filter(None, results.values())), list(filter(None, map(results.get, names))), failures
+
+
+def _keep(
+    task: AnyTask,
+    outcomes: Iterator[Outcome],
+    results: dict[str, Result | None],
+    folder: Folder | None,
+    bar: tqdm,
+    say: Callable[[str], object],
+) -> list[Failure]:
+    """Put each outcome into `results` and the folder as it arrives, and give every result its model."""
     factory = None if isinstance(task.model, Architecture) else getattr(task.model, "source", task.model)
     failures = []
-    with tqdm(total=len(missing), disable=None if progress else True, bar_format=_BAR, leave=False) as bar:
-        if progress and len(missing) < len(jobs):
-            bar.write(f"{len(jobs) - len(missing)} of {len(jobs)} runs are in {out} already")
-        outcomes = _outcomes(task, missing, threads, workers, ray, described[0]["device"] == "cuda", bar)
-        for done, (name, outcome) in enumerate(outcomes, 1):
-            bar.update(done - bar.n)
-            if isinstance(outcome, Failure):
-                failures.append(outcome)
-                if folder:
-                    folder.save_failure(name, outcome.traceback)
-                continue
-            result, files = outcome
-            results[name] = result
+    for done, (name, outcome) in enumerate(outcomes, 1):
+        bar.update(done - bar.n)
+        if isinstance(outcome, Failure):
+            failures.append(outcome)
             if folder:
-                folder.save(name, result, files)
-                if len(missing) < 50 or done % (len(missing) // 25) == 0:  # The whole table is written each time.
-                    _write_table(folder, results)
-            else:
-                result.open_model = partial(TrainedModel, files, factory)
-            if progress:
-                bar.write(f"[{done}/{len(missing)}] {name}: worst {result.worst:.3g}, {result.seconds:.1f} s")
+                folder.save_failure(name, outcome.traceback)
+            continue
+        result, files = outcome
+        results[name] = result
+        if folder:
+            folder.save(name, result, files)
+            if done % max(len(results) // 25, 1) == 0:  # The whole table is written each time.
+                _write_table(folder, results)
+        else:
+            result.open_model = partial(TrainedModel, files, factory)
+        say(f"[{done}/{bar.total}] {name}: worst {result.worst:.3g}, {result.seconds:.1f} s")
     if folder:
         _write_table(folder, results)
         for name, stored in results.items():
             if stored:
                 stored.open_model = partial(load_model, folder.run_path(name), factory)
-    return list(filter(None, results.values())), list(filter(None, map(results.get, names))), failures
+    return failures
 
 
 def _outcomes(

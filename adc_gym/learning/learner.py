@@ -191,19 +191,16 @@ class Learner:
         """Each source's score on a split; NaN for a source without items. `exact` forces float32."""
         runner = replace(self.runner, bfloat16=False) if exact else self.runner
         scores = np.full(self.shelves.shape[1], np.nan)
-        order = split.sources.argsort(kind="stable")
-        sources, starts = np.unique(split.sources[order], return_index=True)
+        chunks = np.split(np.arange(len(split)), range(self.chunk_size, len(split), self.chunk_size))
         with runner.scoring(self.model):
-            for source, index in zip(sources, np.split(order, starts[1:]), strict=False):
-                chunks = np.split(index, range(self.chunk_size, len(index), self.chunk_size))
-                outputs = [
-                    self.objective.predict(self.model, runner.convert(split.take_inputs(chunk))).cpu()
-                    for chunk in chunks
-                ]
-                with torch.autocast("cpu", enabled=False):
-                    score = self.objective.score(torch.cat(outputs), split.take_labels(index).cpu())
-                # NaN means "unmeasured" here, so a diverged model gets the worst score there is.
-                scores[source] = -self.objective.metric.sign * np.inf if np.isnan(score) else score
+            parts = [self.objective.predict(self.model, runner.convert(split.take_inputs(chunk))) for chunk in chunks]
+        order = split.sources.argsort(kind="stable")
+        sources, sizes = np.unique(split.sources, return_counts=True)
+        outputs, labels = torch.cat(parts).cpu()[order], split.take_labels(order).cpu()
+        for source, *own in zip(sources, outputs.split(sizes.tolist()), labels.split(sizes.tolist()), strict=True):
+            score = self.objective.score(*own)
+            # NaN means "unmeasured" here, so a diverged model gets the worst score there is.
+            scores[source] = -self.objective.metric.sign * np.inf if np.isnan(score) else score
         return scores
 
     def has_diverged(self) -> bool:

@@ -76,7 +76,10 @@ class ModelCandidates:
             finally:
                 for module in dropouts:
                     module.training = False
-        return torch.cat(parts, 1).softmax(2)
+        samples = torch.cat(parts, 1)
+        if samples[0].equal(samples[1]) and samples[0].equal(samples[-1]):
+            raise InputError("this picker samples dropout masks, but the model's dropout changes nothing")
+        return samples.softmax(2)
 
     @cached_property
     def _read(self) -> tuple[Tensor, Tensor]:
@@ -94,4 +97,9 @@ class ModelCandidates:
 
 
 def _dropouts(model: nn.Module) -> list[nn.Module]:
-    return [module for module in model.modules() if isinstance(module, nn.modules.dropout._DropoutNd) and module.p > 0]
+    """The modules that drop units in training mode. A transformer layer in evaluation mode skips its own."""
+    modules = list(model.modules())
+    plain = [each for each in modules if isinstance(each, nn.modules.dropout._DropoutNd) and each.p > 0]
+    inbuilt = [each for each in modules if isinstance(each, nn.MultiheadAttention | nn.RNNBase) and each.dropout > 0]
+    fused = [each for each in modules if isinstance(each, nn.TransformerEncoderLayer) and each.dropout.p > 0]
+    return [*plain, *inbuilt, *fused]

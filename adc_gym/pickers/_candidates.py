@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, Protocol
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -89,13 +90,16 @@ def pick(
     if len(sizes) != 1:
         raise InputError(f"give arrays that all have one row per item; the numbers of rows are {sorted(sizes)}")
     names = np.arange(sizes.pop()) if ids is None else np.asarray(ids)
-    if ids is not None and len(set(names.tolist())) < len(names):
+    if ids is not None and pd.Index(names).has_duplicates:
         raise InputError("two items have the same id")
     done = np.asarray([] if labelled is None else list(labelled) if isinstance(labelled, set) else labelled)
     if done.dtype != bool:
-        if not (known := np.isin(done, names)).all():
-            raise InputError(f"the labelled id {done[~known][0]!r} is not among the items")
-        done = np.isin(names, done)
+        if len(done) == len(names) > 2 and set(done.tolist()) <= {0, 1}:
+            raise InputError("labelled looks like a mask of 0 and 1; pass it as booleans, or pass ids")
+        rows = pd.Index(names).get_indexer(pd.Index(done))
+        if (rows < 0).any():
+            raise InputError(f"the labelled id {done[rows < 0].tolist()[0]!r} is not among the items")
+        done = np.bincount(rows, minlength=len(names)) > 0
     if done.shape != names.shape:
         raise InputError(f"the mask of labelled items has {len(done)} entries for {len(names)} items")
     picks = apply_picker(get_picker(picker), _Arrays(arrays, done), count, np.random.default_rng(seed))

@@ -57,8 +57,9 @@ class UtilitySamples:
 
 
 def draw_subset(groups: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray:
-    """A mask that favours some groups at random. Uniform subsets differ by less than training's own noise."""
-    leaning = np.log(rng.dirichlet(np.ones(groups.max() + 1)) + 1e-12) - np.log(np.maximum(np.bincount(groups), 1))
+    """A mask that favours some groups, to a random degree. Uniform subsets differ by less than training's own noise."""
+    favour = rng.uniform(0, 2.5) * rng.standard_normal(groups.max() + 1)
+    leaning = favour - np.log(np.maximum(np.bincount(groups), 1))
     return _mask(np.argsort(-leaning[groups] - rng.gumbel(size=len(groups)))[:size], len(groups))
 
 
@@ -89,8 +90,9 @@ def collect_samples(
         members += list(measured)
         utilities += list(scores)
         for _ in range(3 * each):
+            # An even blend is more balanced than either parent and beats both, which no interpolation can say.
             first, second = measured[rng.choice(each, 2, replace=False)]
-            chances = (lean := rng.uniform(0.1, 0.9)) * first + (1 - lean) * second
+            chances = (lean := rng.uniform(0.85, 1)) * first + (1 - lean) * second
             members.append(_mask(rng.choice(len(points), size, replace=False, p=chances / chances.sum()), len(points)))
             utilities.append(interpolate(points, members[-1], measured, scores))
     masks, places = np.stack(members), np.arange(len(members))

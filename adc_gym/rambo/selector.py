@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from adc_gym.errors import require_count
 from adc_gym.learning.fitting import Trainer
 from adc_gym.learning.learner import Learner
 from adc_gym.learning.reading import ModelCandidates
@@ -29,10 +31,14 @@ class Rambo:
     """
 
     parts: Parts = field(default_factory=Parts)
-    num_trainings: int = 24
+    num_trainings: int = 40
     validation_size: int = 1000
     shortlist: int = 4
     greedy: bool = True
+
+    def __post_init__(self) -> None:
+        for name in ("num_trainings", "validation_size", "shortlist"):
+            require_count(name, getattr(self, name))
 
 
 class Selector:
@@ -40,10 +46,10 @@ class Selector:
 
     Args:
         learner: Trained on the labelled items, which are its collection.
-        validation: Inputs and labels on which utility is measured.
+        validation: Inputs and labels on which utility is measured; None will do for the control.
     """
 
-    def __init__(self, learner: Learner, trainer: Trainer, validation: tuple[Tensor, Tensor], seed: int) -> None:
+    def __init__(self, learner: Learner, trainer: Trainer, validation: Any, seed: int) -> None:
         self._learner, self._trainer, self._validation, self._seed = learner, trainer, validation, seed
         inputs = learner.collection.inputs
         labelled = self._seen(inputs.__getitem__, np.arange(len(inputs)))

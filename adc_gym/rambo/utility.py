@@ -38,7 +38,7 @@ class Network:
     """DeepSets as a function of one flat weight vector: embed each item, take the mean, apply the heads."""
 
     def __init__(self, num_inputs: int, width: int = 32) -> None:
-        self._shapes = [(num_inputs + 1, width), (width + 1, width), (width + 2, width), (width + 1, 2)]
+        self._shapes = [(num_inputs + 1, width), (width + 1, width), (width + 2, width), (width + 2, 2)]
         self._sizes = [rows * columns for rows, columns in self._shapes]
         self.layer_of = torch.from_numpy(np.arange(len(self._sizes)).repeat(self._sizes))
 
@@ -51,8 +51,11 @@ class Network:
         return self._layer(weights, 1, self._layer(weights, 0, 3 * points).tanh())
 
     def heads(self, weights: Tensor, means: Tensor, shares: Tensor) -> Tensor:
-        """Each set's utility and transport distance, from its mean embedding and its share of the items."""
-        return self._layer(weights, 3, self._layer(weights, 2, torch.cat([3 * means, shares[:, None]], 1)).tanh())
+        """Each set's utility and transport distance, from its centred mean embedding and its share of the items."""
+        hidden = self._layer(weights, 2, torch.cat([0.3 * means, shares[:, None]], 1)).tanh()
+        # How far the set lies from the labelled items as a whole. A few samples cannot teach a network this bowl.
+        skew = 5 * (means.square().sum(1, keepdim=True) + 1e-4).sqrt()
+        return self._layer(weights, 3, torch.cat([hidden, skew], 1))
 
     def _layer(self, weights: Tensor, index: int, inputs: Tensor) -> Tensor:
         matrix = weights.split(self._sizes)[index].view(self._shapes[index])
@@ -80,7 +83,8 @@ class PairLoss:
         self._pairs = torch.from_numpy(np.argwhere(np.triu(levels[:, None] == levels, 1)))
         self._points = torch.from_numpy(samples.points)
         utilities = (samples.utilities - samples.utilities.mean()) / max(samples.utilities.std(), 1e-9)
-        distances = samples.distances / max(samples.distances.mean(), 1e-9)  # One scale, so they stay comparable.
+        # One shift and scale for all, so that they stay comparable and never fall below zero.
+        distances = (samples.distances - samples.distances.min()) / max(samples.distances.std(), 1e-9)
         self._pooling, self._shares, self._utilities, self._distances = (
             torch.from_numpy(values).to(self._points.dtype)
             for values in (
@@ -93,7 +97,8 @@ class PairLoss:
 
     def __call__(self, weights: Tensor) -> Tensor:
         network, parts, pairs = self._network, self._parts, self._pairs
-        outputs = network.heads(weights, self._pooling @ network.embed(weights, self._points), self._shares)[pairs]
+        embeddings = network.embed(weights, self._points)
+        outputs = network.heads(weights, self._pooling @ embeddings - embeddings.mean(0), self._shares)[pairs]
         loss = (rank_loss if parts.ranknet else F.mse_loss)(outputs[..., 0], self._utilities[pairs])
         if parts.transport:
             distance = transport_loss(outputs[..., 1], self._distances[pairs], parts.term_weights)
@@ -129,6 +134,7 @@ class UtilityModel:
                     (weights.grad,) = torch.autograd.grad(inner.penalised(weights, self.penalties), weights)
                     fitting.step()
         self._weights = weights.detach()
+        self._centre = self.embed(samples.points).mean(0)
 
     def embed(self, points: np.ndarray) -> np.ndarray:
         return self._network.embed(self._weights, torch.from_numpy(points)).numpy()
@@ -139,7 +145,7 @@ class UtilityModel:
         A set larger than any sample is scored as if it were of the largest size; only the order matters.
         """
         shares = np.minimum(counts / self._num_items, SIZES[-1])
-        means, shares = (torch.from_numpy(each).float() for each in (totals / counts[:, None], shares))
+        means, shares = (torch.from_numpy(each).float() for each in (totals / counts[:, None] - self._centre, shares))
         return self._network.heads(self._weights, means, shares)[:, 0].numpy()
 
     def best_batch(self, total: np.ndarray, count: int, batches: list[np.ndarray]) -> int:
