@@ -79,23 +79,33 @@ def test_a_weak_or_overconfident_model_is_not_taken_for_noise(num_classes, scale
         assert trust[redrawn != labels].mean() < 0.25 < 0.6 < trust[redrawn == labels].mean()
 
 
-@pytest.mark.parametrize("kind", ["classification", "regression"])
-def test_random_labels_do_not_swallow_the_budget(kind, rng):
-    """Source 1 has the most to learn. Half of source 2's training labels are shuffled."""
-    sources = np.arange(6000) % 3
-    labels = rng.integers(8, size=6000)
-    centres = np.eye(8)[labels] * 4 + rng.normal(size=(6000, 8)) * np.where(sources == 1, 1.3, 0.3)[:, None]
-    task = task_from_arrays(centres, labels, sources, kind=kind)
+def careful_and_naive(task, rng):
+    """Runs with and without the noise model, after half of source 2's training labels are shuffled."""
     noisy = task.pool.labels.copy()
     ids = task.pool.ids[task.pool.sources == 2][::2]
     noisy[ids] = rng.permutation(noisy[ids])
     task = replace(task, pool=replace(task.pool, labels=noisy))
     careful, naive = (
-        finish(task, "default", budget=1000, updates=800, update=replace(RULES["default"], robust=robust))
-        for robust in (True, False)
+        finish(task, "default", budget=1000, update=replace(RULES["default"], robust=on)) for on in (True, False)
     )
     assert (careful.episodes.simulation.learner.noise.rates > 0).tolist() == [False, False, True]
-    assert careful.episodes.counts[0, 2] < 500 < naive.episodes.counts[0, 2]
+    return careful, naive
+
+
+def test_random_classes_do_not_swallow_the_budget(rng):
+    sources, labels = np.arange(6000) % 3, rng.integers(8, size=6000)
+    inputs = np.eye(8)[labels] * 4 + rng.normal(size=(6000, 8)) * np.where(sources == 1, 1.3, 0.3)[:, None]
+    careful, naive = careful_and_naive(task_from_arrays(inputs, labels, sources), rng)
+    assert careful.episodes.counts[0, 2] < 450 < 550 < naive.episodes.counts[0, 2]
+
+
+def test_random_numbers_do_not_ruin_a_regression(rng):
+    sources, inputs = np.arange(6000) % 3, rng.normal(size=(6000, 60))
+    inputs[:, 4:] *= (sources == 1)[:, None]
+    labels = inputs[:, :4].sum(1) + inputs[:, 4:].sum(1) / 4
+    careful, naive = careful_and_naive(task_from_arrays(inputs, labels, sources), rng)
+    assert careful.episodes.counts[0, 2] < naive.episodes.counts[0, 2]
+    assert careful.test_scores().max() < 0.8 * naive.test_scores().max()
 
 
 def test_only_classes_that_keep_their_identity_are_mirrored(rng):

@@ -11,7 +11,10 @@ from helpers import write_images
 
 ROOT = Path(__file__).parents[1]
 # The other pages show benchmarks, which need downloads and hours.
-PAGES = ["README.md", *(f"docs/{name}.md" for name in ["agents", "data", "environment", "pickers", "rambo", "results", "rl"])]
+PAGES = [
+    "README.md",
+    *(f"docs/{name}.md" for name in ["agents", "data", "environment", "pickers", "rambo", "results", "rl"]),
+]
 
 
 def blocks(language):
@@ -46,7 +49,13 @@ def test_python_examples_run(code):
 
 
 @pytest.mark.parametrize(
-    "line", [line for _, code in blocks("sh") for line in code.splitlines() if line.startswith("adc ") and "fashion" not in line]
+    "line",
+    [
+        line
+        for _, code in blocks("sh")
+        for line in code.splitlines()
+        if line.startswith("adc ") and "fashion" not in line
+    ],
 )
 def test_commands_run_and_learn(adc, line):
     words = [Path(word) for word in shlex.split(line, comments=True)[1:]]

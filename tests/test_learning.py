@@ -116,7 +116,9 @@ def test_the_fast_layout_and_precision_agree_with_plain_float32(name):
 
     def outputs_and_gradient(runner):
         placed = runner.place(copy.deepcopy(model))
-        torch.manual_seed(1)
+        for layer in placed:
+            if isinstance(layer, nn.Dropout):
+                layer.eval()  # Its mask depends on the layout.
         with runner.precision():
             outputs = placed(runner.convert(images)).float()
         F.cross_entropy(outputs, torch.arange(16) % 10).backward()

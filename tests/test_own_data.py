@@ -157,14 +157,14 @@ def test_a_frozen_backbone_sees_each_item_once(tmp_path, monkeypatch):
 
 
 def test_a_sentence_encoder_loads_from_a_folder(tmp_path):
-    from transformers import BertConfig, BertModel, BertTokenizer
+    from transformers import BertConfig, BertModel
 
     words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "good", "bad"]
     torch.manual_seed(0)
     BertModel(BertConfig(vocab_size=7, hidden_size=24, num_hidden_layers=1, intermediate_size=8)).save_pretrained(
         tmp_path
     )
-    BertTokenizer({word: index for index, word in enumerate(words)}).save_pretrained(tmp_path)
+    (tmp_path / "vocab.txt").write_text("\n".join(words))
     frame = pd.DataFrame({"text": ["good", "bad"] * 20, "label": ["+", "-"] * 20})
     task = task_from_table(frame, columns={"text": "text"}, model=str(tmp_path))
     assert "MLP on 24 features" in task.describe()

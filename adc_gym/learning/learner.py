@@ -17,7 +17,7 @@ from adc_gym.learning.noise import NoiseModel, likelihood_ratios
 from adc_gym.learning.optimisers import make_optimiser, update_average
 from adc_gym.learning.rules import UpdateRule
 from adc_gym.learning.runner import Runner
-from adc_gym.tasks.objectives import Objective, as_logits, bounded
+from adc_gym.tasks.objectives import Classification, Objective, as_logits, bounded
 
 _MIRROR_CHECKS = (0.1, 0.2, 0.4)  # Shares of the updates.
 _UPDATES_AT_ONCE = 16  # Batches drawn and augmented together, which shares the cost of each call.
@@ -114,18 +114,24 @@ class Learner:
         others = bought[:: max(len(bought) // 24, 1)]
 
         def judge(outputs: Tensor, labels: Tensor) -> Tensor:
-            difficulties = self.objective.assess(outputs, labels)[1][:, None]
+            difficulties = self.objective.assess(outputs, labels)[1][:, None, None]
             chance = self.objective.chance_losses(outputs, labels, others) if self.rule.robust else None
-            return difficulties if chance is None else torch.cat([difficulties, chance], 1)
+            return (
+                difficulties if chance is None else torch.cat([difficulties.expand(-1, chance.shape[1], 1), chance], 2)
+            )
 
-        judged = self._judged(self.model, self.shelves.starts[owners] + places, judge).astype(float)
-        trust = np.ones(len(judged))
-        if judged.shape[1] > 1:
-            ratios = likelihood_ratios(judged[:, 1], judged[:, 2:])
+        positions = self.shelves.starts[owners] + places
+        judged = self._judged(self.model, positions, judge).astype(float)
+        difficulties, trust = judged[:, 0, 0], np.ones(len(judged))
+        if judged.shape[2] > 1:
+            ratios = np.hstack([likelihood_ratios(each[:, 1], each[:, 2:]) for each in judged.swapaxes(0, 1)])
             for source in shelves[amounts > 0]:
                 trust[owners == source] = self.noise.add(source, ratios[owners == source])
-            self._weigh(self.shelves.starts[owners] + places, trust)
-        return judged[:, 0], trust
+            self._weigh(positions, trust)
+            if not isinstance(self.objective, Classification):
+                # Without classes, a random label that happens to lie near the truth is trusted and inflates the error.
+                difficulties *= (1 - self.noise.rates[owners]) ** 3
+        return difficulties, trust
 
     def _weigh(self, positions: np.ndarray, trust: np.ndarray) -> None:
         """Record the trust in new items. That in all items is revised whenever there are 5% more."""

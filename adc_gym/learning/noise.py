@@ -50,20 +50,23 @@ class NoiseModel:
         self._weight = np.zeros(num_sources)
         self.rates = np.zeros(num_sources)
         self._sharpness = np.zeros(num_sources, int)
-        self._evidence = np.zeros((num_sources, len(_SHARPNESS), len(_RATES)))
+        self._evidence = [np.zeros((1, len(_RATES)))] * num_sources
         self._updated_at = np.ones(num_sources)
         self._ratios: list[list[np.ndarray]] = [[] for _ in range(num_sources)]
         self._num_items = 0
 
     def add(self, source: int, ratios: np.ndarray) -> np.ndarray:
-        """Weigh new items of one source, in order of arrival, and return their trust."""
+        """Weigh new items of one source, in order of arrival, and return their trust.
+
+        `ratios` has a column per sharpness, repeated for each reading of the outputs.
+        """
         self._ratios[source].append(ratios.astype(np.float32))
         self._num_items += len(ratios)
         kept = (self._updated_at[source] / self._num_items) ** _FORGETTING
         self._updated_at[source] = self._num_items
         self._weight[source] = kept * self._weight[source] + len(ratios)
-        self._evidence[source] *= kept
-        self._evidence[source] += np.log(ratios[:, :, None] * (1 - _RATES) + _RATES + 1e-30).sum(0)
+        new = np.log(ratios[:, :, None] * (1 - _RATES) + _RATES + 1e-30).sum(0)
+        self._evidence[source] = kept * self._evidence[source] + new
         self._sharpness[source], self.rates[source] = self._explain(self._evidence[source], self._weight[source])
         return self._trust(source, ratios)
 

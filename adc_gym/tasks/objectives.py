@@ -81,11 +81,11 @@ class Objective:
             others: A sample of collected labels.
 
         Returns:
-            Shape (n, 1 + C), or None if labels of this kind are never doubted.
+            Shape (n, R, 1 + C) for R readings of the outputs, or None if labels of this kind are never doubted.
         """
         own = self._losses(outputs, labels)[:, None]
         pairs = outputs.repeat_interleave(len(others), 0), torch.cat([others] * len(labels))
-        return torch.cat([own, own, self._losses(*pairs).view(len(labels), -1)], 1)
+        return torch.cat([own, own, self._losses(*pairs).view(len(labels), -1)], 1)[:, None]
 
     def score(self, outputs: Tensor, labels: Tensor) -> float:
         return float(self.metric.compute(*self._paired(outputs, labels)))
@@ -148,7 +148,7 @@ class Classification(Objective):
 
     def chance_losses(self, outputs: Tensor, labels: Tensor, others: Tensor) -> Tensor:
         losses = -as_logits(outputs)  # Up to a constant per item, which the noise model ignores.
-        return torch.cat([losses.gather(1, labels[:, None]), losses], 1)
+        return torch.cat([losses.gather(1, labels[:, None]), losses], 1)[:, None]
 
     def _check_outputs(self, outputs: Tensor, labels: Tensor) -> None:
         count = len(self.classes)
@@ -199,9 +199,18 @@ class Regression(Objective):
         return replace(self, spread=spread, unit=unit if 0 < unit < torch.inf else 1.0)
 
     def chance_losses(self, outputs: Tensor, labels: Tensor, others: Tensor) -> Tensor | None:
-        """Absolute errors in place of squared ones: real residuals have long tails, which are not noise."""
-        losses = super().chance_losses(outputs, labels, others)
-        return losses.sqrt() if losses is not None and self.loss is squared_error else losses
+        """Absolute errors in place of squared ones, since real residuals have long tails that are not noise.
+
+        Random labels pull a least-squares model towards the mean, which would hide them, so the outputs are also
+        read with that pull undone.
+        """
+        if self.loss is not squared_error:
+            return super().chance_losses(outputs, labels, others)
+        mean, outputs = others.mean(0), outputs.reshape(labels.shape)
+        readings = [
+            Objective.chance_losses(self, mean + gain * (outputs - mean), labels, others) for gain in (1, 1.4, 2)
+        ]
+        return torch.cat([each for each in readings if each is not None], 1).sqrt()
 
     def _paired(self, outputs: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         """Shapes (n, 1) and (n,) would broadcast to (n, n) without a word."""
