@@ -86,7 +86,7 @@ class SymmetricPolicy(ActorCriticPolicy):
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=12_000_000)
+    parser.add_argument("--steps", type=int, default=20_000_000)
     parser.add_argument("--gamma", type=float, default=0.99)
     parser.add_argument("--seed", type=int, default=1_000_000, help="far from the seeds of the evaluation")
     parser.add_argument("--out", type=Path, default=Path("ppo.safetensors"))
