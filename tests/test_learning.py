@@ -126,3 +126,15 @@ def test_the_fast_layout_and_precision_agree_with_plain_float32(name):
 
     fast, plain = outputs_and_gradient(Runner(CPU, True, True)), outputs_and_gradient(Runner(CPU))
     assert min(F.cosine_similarity(a, b, dim=0) for a, b in zip(fast, plain, strict=True)) > 0.97
+
+
+@pytest.mark.parametrize("side", [12, 15])
+def test_rearranged_pooling_is_the_same_function(side):
+    pools = nn.MaxPool2d(2), nn.MaxPool2d(2, ceil_mode=True), nn.MaxPool2d(3, 1)
+    plain = nn.Sequential(*(layer for pool in pools for layer in (nn.Conv2d(3, 3, 1), nn.ReLU(), pool)))
+    fast, images = Runner(CPU, channels_last=True).place(copy.deepcopy(plain)), torch.randn(4, 3, side, side + 1)
+    assert isinstance(fast[1], nn.MaxPool2d)
+    assert fast.state_dict().keys() == plain.state_dict().keys()
+    torch.testing.assert_close(fast(images), plain(images))
+    with torch.no_grad():
+        torch.testing.assert_close(fast(images), plain(images))

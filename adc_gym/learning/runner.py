@@ -30,7 +30,7 @@ class Runner:
         if self.channels_last:
             for module in model.modules():
                 if type(module) is nn.Sequential:
-                    _pool_before_relu(module)
+                    _speed_up_pooling(module)
                 if isinstance(module, nn.Conv2d):
                     module.weight.data = module.weight.data.to(memory_format=torch.channels_last)
         return model
@@ -63,8 +63,22 @@ class Runner:
         return min(max(_CHUNK_VALUES // values, 8), 1024) * (1 if self.device.type == "cpu" else 8)
 
 
-def _pool_before_relu(layers: nn.Sequential) -> None:
-    """The two commute and have no weights, so this is the same model for less work."""
-    for index in range(len(layers) - 1):
-        if type(layers[index]) is nn.ReLU and type(layers[index + 1]) is nn.MaxPool2d:
-            layers[index], layers[index + 1] = layers[index + 1], nn.ReLU()
+class _HalvingPool(nn.MaxPool2d):
+    """torch's pooling also records where each maximum was, which only training needs and a CPU pays dearly for."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if torch.is_grad_enabled() or not input.is_cpu:
+            return super().forward(input)
+        rows = torch.maximum(input[..., :-1:2, :], input[..., 1::2, :])
+        return torch.maximum(rows[..., :-1:2], rows[..., 1::2])
+
+
+def _speed_up_pooling(layers: nn.Sequential) -> None:
+    """The same function for less work: pooling and ReLU commute, and neither has weights."""
+    for index, layer in enumerate(list(layers)):
+        if type(layer) is not nn.MaxPool2d:
+            continue
+        if repr(layer) == repr(nn.MaxPool2d(2)):
+            layers[index] = _HalvingPool(2)
+        if index and type(layers[index - 1]) is nn.ReLU:
+            layers[index - 1], layers[index] = layers[index], nn.ReLU()
