@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -18,7 +18,7 @@ from adc_gym.errors import InputError, require_count
 from adc_gym.tasks.assemble import MAX_SOURCES, TaskOptions, assemble, class_values, looks_like_classes
 from adc_gym.tasks.task import Task
 
-Data = str | Path | pd.DataFrame
+Data: TypeAlias = str | Path | pd.DataFrame
 
 
 def task_from_table(
