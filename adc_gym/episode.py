@@ -83,7 +83,7 @@ class Episodes:
         if self.done:
             raise InputError("no episode is running; call reset()")
         shelves, amounts = self._first_shelves + sources, None
-        if self.steps_done % self.settings.buy_every == 0:
+        if self.settings.buys(self.steps_done):
             amounts = np.minimum(self._affordable.take(shelves), self.settings.purchase_size)
             self._flat_counts[shelves] += amounts
             self._left -= amounts * self._prices[sources]
@@ -97,7 +97,7 @@ class Episodes:
         loss = np.fmax(np.fmin(self.simulation.loss, LOSS_LIMIT), -LOSS_LIMIT)
         available = self._affordable > 0
         buying = available.any(1, keepdims=True)
-        if self.done or self.steps_done % settings.buy_every:
+        if self.done or not settings.buys(self.steps_done):
             buying[:] = False
         return {
             "available": available.astype(np.float32),

@@ -17,6 +17,7 @@ from adc_gym.learning.fitting import Trainer
 from adc_gym.learning.rules import UpdateRule, get_rule
 from adc_gym.names import resolve
 from adc_gym.pickers._candidates import Picker, get_picker
+from adc_gym.tasks.assemble import customise
 from adc_gym.tasks.generated import GeneratedTask
 from adc_gym.tasks.task import Task
 
@@ -33,6 +34,7 @@ class Settings:
     steps: int
     updates: int
     update: UpdateRule
+    thawed_slowdown: int = 1
     picker: str | Picker = "random"
     estimator: str = "empirical"
     refresh_every: int = 1
@@ -41,22 +43,43 @@ class Settings:
     precision: str = "auto"
     device: torch.device
 
+    def buys(self, steps_done: int) -> bool:
+        """Whether the coming step may buy. Once the backbone is thawed, purchases may be further apart."""
+        if self.thawed_slowdown > 1 and steps_done >= (thawed := round(self.update.thaw_at * self.steps)):
+            return (steps_done - thawed) % (self.buy_every * self.thawed_slowdown) == 0
+        return steps_done % self.buy_every == 0
+
     def updates_in_step(self, step: int) -> int:
         """The updates are spread evenly over the steps, which count from 1."""
         return step * self.updates // self.steps - (step - 1) * self.updates // self.steps
 
 
-_KEYWORDS = [field.name for field in fields(Settings)] + ["updates_per_step", "protocol", "learning_rate", "augment"]
-_COUNTS = ["purchase_size", "buy_every", "updates_per_step", "steps", "updates", "refresh_every", "subset_size"]
+_OF_RULE = ["learning_rate", "batch_size", "augment", "thaw_at"]
+_KEYWORDS = [field.name for field in fields(Settings)] + ["updates_per_step", "protocol", *_OF_RULE]
+_COUNTS = [
+    "purchase_size",
+    "buy_every",
+    "thawed_slowdown",
+    "updates_per_step",
+    "steps",
+    "updates",
+    "refresh_every",
+    "subset_size",
+]
 
 
-def load_task(task: str | AnyTask, data_dir: str | Path | None = None) -> AnyTask:
+def load_task(task: str | AnyTask, data_dir: str | Path | None = None, **changes: Any) -> AnyTask:
+    """A task by name, with another `model`, `prices` or `image_size` if those are given."""
     loaded = resolve("task", task) if isinstance(task, str) else task
+    changes = {name: value for name, value in changes.items() if value is not None}
     if isinstance(task, str) and callable(loaded):
-        loaded = loaded(data_dir) if inspect.signature(loaded).parameters else loaded()
+        takes = list(inspect.signature(loaded).parameters)
+        loaded = loaded(*[data_dir][: len(takes)], **{name: changes.pop(name) for name in changes.keys() & takes[1:]})
     if not isinstance(loaded, AnyTask):
         raise InputError(f"task must be a name or a Task, not {type(loaded).__name__}")
-    return loaded
+    if "image_size" in changes:
+        raise InputError(f"the task {loaded.name} has no image size to set")
+    return customise(loaded, **changes)
 
 
 def market(task: AnyTask, budget: float) -> tuple[np.ndarray, np.ndarray]:
@@ -82,15 +105,12 @@ def configure(task: AnyTask, **keywords: Any) -> tuple[AnyTask, Settings]:
     generated = isinstance(task, GeneratedTask)
     given.setdefault("budget", task.budget)
     to_units("budget", given["budget"])
-    given["update"] = get_rule(given.get("update", "ogd" if generated else "default"))
-    if "augment" in given:
-        given["update"] = replace(given["update"], augment=given.pop("augment"))
-    if "learning_rate" in given:
-        if given["update"].optimiser == "ogd":
-            raise InputError("OGD's step follows from its `lipschitz`; learning_rate is for the other rules")
-        given["update"] = replace(given["update"], learning_rate=given.pop("learning_rate"))
+    defaults = dict(getattr(task, "defaults", {}))
+    given["update"] = _rule(given, defaults, "ogd" if generated else "default")
+    least_updates, updates_per_label = defaults.pop("least_updates", 1000), defaults.pop("updates_per_label", 1.5)
+    given = defaults | given
     given["device"] = choose_device(given.get("device"))
-    settings = Settings(**_with_schedule(task, given))
+    settings = Settings(**_with_schedule(task, given, least_updates, updates_per_label))
     require_choice("estimator", settings.estimator, ESTIMATORS)
     require_choice("precision", settings.precision, ["auto", "float32"])
     if settings.picker == "rambo":
@@ -105,11 +125,22 @@ def make_trainer(task: Task, settings: Settings) -> Trainer:
     return Trainer(task.model, task.objective, settings.update, settings.device, settings.precision == "auto")
 
 
+def _rule(given: dict[str, Any], defaults: dict[str, Any], usual: str) -> UpdateRule:
+    """Takes the rule's keywords out of both. A task's defaults adjust a rule given by name, but not a user's own."""
+    chosen = given.get("update", defaults.get("update", usual))
+    rule, suited = get_rule(chosen), {name: defaults.pop(name) for name in _OF_RULE if name in defaults}
+    if rule.optimiser == "ogd" and "learning_rate" in given:
+        raise InputError("OGD's step follows from its `lipschitz`; learning_rate is for the other rules")
+    asked = {name: given.pop(name) for name in _OF_RULE if name in given}
+    return replace(rule, **(suited if isinstance(chosen, str) else {}) | asked)
+
+
 def _paper_protocol(task: AnyTask, given: dict[str, Any]) -> tuple[AnyTask, dict[str, Any]]:
     if isinstance(task, GeneratedTask):
         return task, given  # Its defaults are the paper's Algorithm 1 already.
     paper = {"update": "paper-adam", "updates_per_step": 1, **task.paper}
-    task = replace(task, model=paper.pop("model", task.model))
+    of_rule = {name: paper.pop(name) for name in ["learning_rate"] if name in paper}  # OGD has none to set.
+    task = replace(task, model=paper.pop("model", task.model), defaults={**task.defaults, **of_rule})
     schedule = ["budget", "purchase_size", "buy_every", "updates"]
     if any(name in given and given[name] != paper.get(name) for name in schedule):
         paper.pop("steps", None)  # The paper's length would leave another budget unspent.
@@ -119,7 +150,9 @@ def _paper_protocol(task: AnyTask, given: dict[str, Any]) -> tuple[AnyTask, dict
     return task, paper | given
 
 
-def _with_schedule(task: AnyTask, given: dict[str, Any]) -> dict[str, Any]:
+def _with_schedule(
+    task: AnyTask, given: dict[str, Any], least_updates: int, updates_per_label: float
+) -> dict[str, Any]:
     budget = to_units("budget", given["budget"])
     prices, sizes = market(task, given["budget"])
     most_labels = _most_labels(budget, prices, sizes)
@@ -134,10 +167,17 @@ def _with_schedule(task: AnyTask, given: dict[str, Any]) -> dict[str, Any]:
     short = int(np.count_nonzero((rest % size > 0) & (rest < labels)))
     purchases = max(min(math.ceil(labels / size) + short, int(np.ceil(rest / size).sum())), 1)
 
+    # After the thaw a purchase takes more steps, which counts here as more purchases.
+    frozen = given["update"].thaw_at
+    if (slowdown := given.get("thawed_slowdown", 1)) > 1:
+        purchases = math.ceil(purchases / (frozen + (1 - frozen) / slowdown)) + slowdown
+
     per_step = given.pop("updates_per_step", None)
     if per_step and "updates" in given:
         raise InputError("give either updates or updates_per_step")
-    updates = given.get("updates", purchases if generated else _default_updates(most_labels))
+    updates = given.get(
+        "updates", purchases if generated else max(least_updates, round(updates_per_label * most_labels))
+    )
     one_source = given["update"].mixture == "chosen"
     if "steps" in given:
         given.setdefault("buy_every", max(given["steps"] // purchases, 1))
@@ -165,7 +205,3 @@ def _most_labels(budget: int, prices: np.ndarray, sizes: np.ndarray) -> int:
 def _purchase_size(num_labels: int, num_sources: int, labels_each: int) -> int:
     """About 250 purchases of 4 or more, but small enough to leave most of the budget after the warm-up."""
     return max(min(max(num_labels // 250, 4), num_labels // (5 * num_sources), labels_each // 5), 1)
-
-
-def _default_updates(num_labels: int) -> int:
-    return max(1000, round(1.5 * num_labels))

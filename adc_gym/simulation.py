@@ -13,9 +13,8 @@ from adc_gym.learning.collection import Collection
 from adc_gym.learning.devices import PrivateRandomness
 from adc_gym.learning.estimators import Assessor, Estimator, Fresh, Rescoring
 from adc_gym.learning.reading import ModelCandidates
-from adc_gym.learning.rules import RULES
 from adc_gym.pickers._candidates import apply_picker, get_picker
-from adc_gym.settings import Settings, make_trainer
+from adc_gym.settings import Settings, configure, make_trainer
 from adc_gym.tasks.task import Task
 from adc_gym.views import DataView
 
@@ -25,7 +24,7 @@ REWARD_ITEMS = 100
 
 def reward_sizes(task: Task, settings: Settings) -> np.ndarray:
     """How many items of each source leave the pool to form the reward split."""
-    return np.minimum(task.sizes // 5, REWARD_ITEMS) * settings.reward
+    return np.minimum(task.sizes // 5, min(REWARD_ITEMS, task.sample_size // 3)) * settings.reward
 
 
 def draw_seed(rng: np.random.Generator) -> int:
@@ -89,13 +88,16 @@ class DataSimulation:
 
     def retrained_scores(self, seed: int) -> np.ndarray:
         """The test scores of a new model, trained in the ordinary way on everything that was collected."""
-        trainer = replace(self._trainer, rule=RULES["default"])
+        trainer = replace(
+            self._trainer,
+            rule=configure(self._task, device=self._settings.device, budget=self._settings.budget)[1].update,
+        )
         learner = trainer.fit(self.collection.with_probes(), self._settings.updates, seed)
         with PrivateRandomness(0, self._settings.device).active():
             return learner.score(self._task.test, exact=True)
 
     def test_scores(self, *, quick: bool = False) -> np.ndarray:
-        """Each source's test score, shape (1, K). `quick` uses about 2,000 items, at training precision."""
+        """Each source's test score, shape (1, K). `quick` uses a sample, at training precision."""
         # Its own generator, so that looking at the test split never changes the episode.
         with PrivateRandomness(0, self._settings.device).active():
             return self.learner.score(self._test_sample if quick else self._task.test, exact=not quick)[None]
@@ -115,7 +117,7 @@ class DataSimulation:
 
     @cached_property
     def _test_sample(self) -> Split:
-        return self._task.test.sample().loaded(self._settings.device)
+        return self._task.test.sample(self._task.sample_size).loaded(self._settings.device)
 
     def _collect(self, source: int, amount: int) -> None:
         index, pool = (self._arrivals.next(source, self.collection.shelves.counts[source], amount), self._task.pool)

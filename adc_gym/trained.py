@@ -1,24 +1,29 @@
 """A trained model on disk: safetensors weights and a JSON card. Nothing is pickled."""
 
 import json
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import safetensors.torch
 import torch
 from torch import nn
 
-from adc_gym.data.encoders import ImageEncoder, TableEncoder, encode_new, encoder_from_json, encoder_to_json
+from adc_gym.data.encoders import ColumnEncoder, Encoder, as_table, encoder_from_json, encoder_to_json
+from adc_gym.data.images import ImageColumn
+from adc_gym.data.questions import QuestionEncoder
 from adc_gym.data.split import as_tensor
+from adc_gym.data.tables import Table
 from adc_gym.errors import InputError
 from adc_gym.learning.devices import PrivateRandomness, choose_device
 from adc_gym.learning.runner import Runner
 from adc_gym.tasks.assemble import own_model
+from adc_gym.tasks.detection.scores import CONFIDENT
 from adc_gym.tasks.generated import GeneratedTask
 from adc_gym.tasks.models import Architecture
-from adc_gym.tasks.objectives import as_logits
+from adc_gym.tasks.objectives import Objective, Regression, as_logits
 from adc_gym.tasks.task import ModelFactory, Task
 
 FORMAT = 1
@@ -31,7 +36,7 @@ class TrainedModel:
 
     Attributes:
         module: The network, in evaluation mode.
-        classes: The name of each output, or None if the task is not classification.
+        classes: The name of each output, or None if the task has no classes.
     """
 
     def __init__(self, files: ModelFiles, model: ModelFactory | None = None, device: str | None = None) -> None:
@@ -42,20 +47,24 @@ class TrainedModel:
             raise InputError("this model was built by your own factory; pass it as load_model(path, model=...)")
         self._runner = Runner(choose_device(device))
         with PrivateRandomness(0, torch.device("cpu")).active():
-            own = model is not None and own_model(model, card["sizes"], card["rescale"])
-            self.module = (own or Architecture(**card["architecture"]))()
+            if model is None:
+                self.module = Architecture(**card["architecture"])(pretrained=False)
+            else:
+                self.module = replace(own_model(model, card["sizes"], card["rescale"]), wrapper=card["wrapper"])()
         try:
             self.module.load_state_dict(safetensors.torch.load(files[WEIGHTS]))
         except RuntimeError as error:
             raise InputError(f"the saved weights do not fit this model: {' '.join(str(error).split())}") from error
         self._runner.place(self.module).eval()
         self.classes: list[str | int] | None = card["classes"]
+        self._kind: str = card["kind"]
         self._encoder = card["encoder"] and encoder_from_json(card["encoder"])
 
     def outputs(self, data: Any, *, encoding: str | None = None) -> torch.Tensor:
         """The module's raw outputs for data of the form that it was trained on; see docs/data.md."""
-        if isinstance(self._encoder, ImageEncoder | TableEncoder):
-            inputs, count = encode_new(self._encoder, data, encoding, str(self._runner.device))
+        if isinstance(self._encoder, ColumnEncoder):
+            table = data if isinstance(data, Table) else as_table(self._encoder, data, encoding)
+            inputs, count = self._encoder.encode(table, str(self._runner.device)), len(table)
         else:
             array = data if isinstance(data, torch.Tensor) else np.asarray(data)
             inputs, count = self._encoder.encode(array) if self._encoder else array, len(array)
@@ -66,16 +75,32 @@ class TrainedModel:
         with self._runner.scoring(self.module):
             return torch.cat([self.module(self._runner.convert(chunk)).cpu() for chunk in chunks])
 
-    def predict(self, data: Any, *, encoding: str | None = None) -> np.ndarray:
-        """A class name or a number for each item."""
+    def predict(self, data: Any, *, encoding: str | None = None) -> Any:
+        """An array with a class name, a number or an answer for each item. A detector gives `detect`'s table."""
+        if self._kind == "detection":
+            return self.detect(data)
         outputs = self.outputs(data, encoding=encoding)
+        if isinstance(self._encoder, QuestionEncoder):
+            return np.array(self._encoder.decode(outputs.numpy()))
         if self.classes is None:
             return (outputs.squeeze(1) if outputs.ndim == 2 else outputs).numpy()
         return np.array(self.classes)[as_logits(outputs).argmax(1).numpy()]
 
+    def detect(self, data: Any, least_score: float = CONFIDENT) -> pd.DataFrame:
+        """A row per box: `image`, `label`, `score`, and `left`, `top`, `right` and `bottom` in upright pixels."""
+        if self._kind != "detection" or not isinstance(self._encoder, ColumnEncoder):
+            raise InputError("only a detector finds boxes; use predict")
+        table = as_table(self._encoder, data, None)
+        images, rows = ImageColumn(table, "image"), []
+        for row, found in enumerate(self.outputs(table).numpy()):
+            if len(found := found[(found[:, 4] >= 0) & (found[:, 5] >= least_score)]):
+                scale, names = np.tile(images.read(row).size, 2), self.classes or []
+                rows += [(images.name(row), names[int(box[4])], box[5], *box[:4] * scale) for box in found]
+        return pd.DataFrame(rows, columns=["image", "label", "score", "left", "top", "right", "bottom"])
+
     def predict_proba(self, data: Any, *, encoding: str | None = None) -> np.ndarray:
         """Class probabilities, shape (n, classes), in the order of `classes`."""
-        if self.classes is None:
+        if self._kind != "classification":
             raise InputError("only a classifier has probabilities; use predict")
         return as_logits(self.outputs(data, encoding=encoding)).softmax(1).numpy()
 
@@ -89,13 +114,20 @@ def load_model(path: str | Path, model: ModelFactory | None = None, device: str 
 
 
 def model_files(task: Task | GeneratedTask, module: nn.Module) -> ModelFiles:
+    objective = task.objective if isinstance(task, Task) else Regression()
+    return files_of(module, task.model, objective, task.encoder)
+
+
+def files_of(module: nn.Module, factory: ModelFactory, objective: Objective, encoder: Encoder | None) -> ModelFiles:
     card = {
         "format": FORMAT,
-        "architecture": asdict(task.model) if isinstance(task.model, Architecture) else None,
-        "sizes": getattr(task.model, "sizes", {}),
-        "rescale": getattr(task.model, "rescale", 0),
-        "classes": task.classes,
-        "encoder": task.encoder and encoder_to_json(task.encoder),
+        "kind": objective.kind,
+        "architecture": asdict(factory) if isinstance(factory, Architecture) else None,
+        "sizes": getattr(factory, "sizes", {}),
+        "rescale": getattr(factory, "rescale", 0),
+        "wrapper": getattr(factory, "wrapper", None),
+        "classes": getattr(objective, "classes", None),
+        "encoder": encoder and encoder_to_json(encoder),
     }
     # safetensors refuses tensors that share memory or are not contiguous.
     state = {

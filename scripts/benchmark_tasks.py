@@ -5,11 +5,15 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
-from adc_gym import task_from_table
+from adc_gym import task_from_boxes, task_from_table
 from adc_gym.data.vision import data_root
 from adc_gym.settings import load_task
 from adc_gym.tasks.task import Task
+
+# The traffic set's videos, grouped by their names alone.
+CAMERAS = {"1-8": range(1, 9), "10-16": range(10, 17), "test": ["test", "test2", "test3"]}
 
 
 def load(name: str, data_dir: Path | None, *, validation: bool = False) -> Task:
@@ -26,6 +30,10 @@ def load(name: str, data_dir: Path | None, *, validation: bool = False) -> Task:
         task = task_from_table(root / "abalone.csv", label_column="rings", source_column="sex")
     elif name == "sentences":
         task = task_from_table(root / "sentiment_sentences.csv", source_column="domain")
+    elif name == "traffic":
+        videos = pd.DataFrame([(f"{video}_mp4", source) for source, own in CAMERAS.items() for video in own])
+        table = videos.set_axis(["image", "source"], axis=1)
+        task = task_from_boxes(root / "traffic", source_pattern="^[^-]+", source_table=table)
     else:
         task = load_task(name, root)
     if validation:

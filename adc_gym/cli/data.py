@@ -1,6 +1,7 @@
 """The options that name a task or describe a user's data."""
 
 import argparse
+from collections.abc import Iterable
 from typing import Any
 
 from adc_gym.cli.options import comma_list, names_help
@@ -25,24 +26,35 @@ _DATA: dict[str, dict[str, Any]] = {
         "action": "extend",
         "help": "one column, or several to cross: race,sex (default: source, else the label)",
     },
+    "source_pattern": {"help": "for detection: a regular expression that finds the source in a file's name"},
+    "source_table": {"help": "for detection: a table of image and source"},
     "split_column": {"help": "holds train or test (default: split, if present)"},
     "test_data": {"help": "a second file or folder to test on"},
     "test_share": {"type": float, "help": "held out per source without a split (default: 0.2, at most 2,000)"},
-    "kind": {"choices": ["classification", "regression"], "help": "(default: follows from the labels)"},
+    "kind": {"choices": ["classification", "regression", "detection"], "help": "(default: follows from the labels)"},
     "columns": {"type": _pairs, "help": "NAME=KIND,...: numeric, categorical, date, text, image or ignore"},
-    "image_size": {"type": int, "help": "longer side in pixels (default: the images' own, at most 64)"},
+    "image_size": {
+        "type": int,
+        "help": "longer side in pixels (default: the images' own, at most 64; 320 for detection)",
+    },
     "encoding": {"help": "of text files (default: utf-8)"},
     "decimal": {"help": "'.' or ',', where a number such as 1,234 could be read both ways"},
 }
+_FOR_BOXES = ("source_pattern", "source_table")
+_FOR_TABLES = ("label_column", "source_column", "split_column", "columns", "encoding", "decimal")
 
 
 def add_task_options(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("task")
     which = group.add_mutually_exclusive_group()
     which.add_argument("--task", help=f"{names_help('task')} (default: generated)")
-    which.add_argument("--data", help="your CSV, TSV, Parquet or JSON Lines file, or image folder")
+    which.add_argument(
+        "--data", help="your CSV, TSV, Parquet or JSON Lines file, image folder, or COCO, YOLO or VOC export"
+    )
     group.add_argument("--data-dir", help="where named data sets are kept (default: $ADC_DATA_DIR or ~/.cache/adc-gym)")
-    group.add_argument("--model", help="cnn, plain-cnn, mlp, linear, a pretrained backbone, or module:attribute")
+    group.add_argument(
+        "--model", help="cnn, plain-cnn, mlp, linear, a pretrained backbone, a detector, or module:attribute"
+    )
     group.add_argument("--prices", type=prices, help="SOURCE=PRICE,... per label; others cost 1")
     group = parser.add_argument_group("with --data")
     for name, keywords in _DATA.items():
@@ -54,15 +66,30 @@ def task_from(arguments: argparse.Namespace) -> Any:
     given = {name: value for name, value in vars(arguments).items() if name in _DATA and value is not None}
     changes = {"model": arguments.model, "prices": arguments.prices}
     if arguments.data:
-        from adc_gym.tasks.from_table import task_from_table
-
-        task: Any = task_from_table(arguments.data, device=arguments.device, **changes, **given)
-    elif given:
-        raise InputError(f"--{next(iter(given)).replace('_', '-')} needs --data")
+        task = _own_task(arguments.data, arguments.device, given, changes)
     else:
         from adc_gym.settings import load_task
-        from adc_gym.tasks.assemble import customise
 
-        task = customise(load_task(arguments.task or "generated", arguments.data_dir), **changes)
+        changes["image_size"] = given.pop("image_size", None)
+        refuse(given, "needs --data")
+        task = load_task(arguments.task or "generated", arguments.data_dir, **changes)
     print(task.describe(), end="\n\n", flush=True)
     return task
+
+
+def _own_task(data: str, device: str | None, given: dict[str, Any], changes: dict[str, Any]) -> Any:
+    from adc_gym.data.boxes.folder import read_boxes
+    from adc_gym.tasks.detection.build import task_from_boxes
+    from adc_gym.tasks.from_table import task_from_table
+
+    kind = given.get("kind")
+    if kind in (None, "detection") and (boxes := read_boxes(data, required=bool(kind))):
+        refuse([name for name in given if name in _FOR_TABLES], "is for tables; see docs/detection.md")
+        return task_from_boxes(boxes, **changes, **given)
+    refuse([name for name in given if name in _FOR_BOXES], f"is for detection, and {data} has no boxes")
+    return task_from_table(data, device=device, **changes, **given)
+
+
+def refuse(options: Iterable[str], reason: str) -> None:
+    for name in options:
+        raise InputError(f"--{name.replace('_', '-')} {reason}")

@@ -31,6 +31,8 @@ _SETTINGS: dict[str, tuple[type, str]] = {
     "picker": (str, f"which items of the chosen source: {names_help('picker')} (default: random)"),
     "updates": (int, "gradient steps in all"),
     "learning_rate": (float, "in place of the update rule's own"),
+    "batch_size": (int, "items per gradient step"),
+    "thaw_at": (float, "for detectors: the share of the updates after which the backbone trains too"),
     "augment": (str, "for images: auto, shift, mirror or none, in place of the update rule's own"),
     "purchase_size": (int, "labels per purchase"),
     "buy_every": (int, "steps from one purchase to the next"),
@@ -63,9 +65,16 @@ def add_sweep_options(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("output")
     group.add_argument("--out", help="results folder; finished runs in it are kept (default: new, in adc-results/)")
     group.add_argument("--workers", type=int, help="processes to use (default: one per core; one on CUDA)")
+    group.add_argument("--export", choices=["coco", "yolo"], help="for detection: write each run's images and boxes")
     group.add_argument("--ray", metavar="ADDRESS", help="run on this Ray cluster instead")
 
 
 def sweep_options_from(arguments: argparse.Namespace) -> dict[str, Any]:
     out = arguments.out or Path("adc-results", f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}")
-    return {"out": out, "workers": arguments.workers, "ray": arguments.ray, "progress": True}
+    return {
+        "out": out,
+        "workers": arguments.workers,
+        "ray": arguments.ray,
+        "export": arguments.export,
+        "progress": True,
+    }

@@ -16,7 +16,19 @@ def add_commands(commands: Any) -> None:
     options.add_seeds(parser)
     data.add_task_options(parser)
     options.add_settings(
-        parser, ("budget", "protocol", "update", "updates", "learning_rate", "augment", "device", "precision")
+        parser,
+        (
+            "budget",
+            "protocol",
+            "update",
+            "updates",
+            "learning_rate",
+            "batch_size",
+            "augment",
+            "thaw_at",
+            "device",
+            "precision",
+        ),
     )
     options.add_sweep_options(parser)
     parser.set_defaults(command=_pool)

@@ -4,15 +4,16 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 import pandas as pd
 from PIL import Image
 
-from adc_gym.data.backbones import FeatureRows
+from adc_gym.data.backbones import FeatureRows, image_backbone, text_backbone
 from adc_gym.data.cells import to_codes, to_days, to_numbers, to_text
 from adc_gym.data.images import ImageColumn, is_image_cell, list_images
+from adc_gym.data.questions import QuestionEncoder
 from adc_gym.data.split import Rows, ragged_range
 from adc_gym.data.tables import Table, read_table
 from adc_gym.errors import InputError
@@ -50,12 +51,15 @@ class ImageEncoder:
         images = ImageColumn(table, self.column)
         images.check_files()
         if self.backbone:
-            return FeatureRows("image", self.backbone, device, partial(images.read, at_least=256), len(table))
-        return _Pixels(images, self.width, self.height)
+            load = partial(image_backbone, self.backbone, device)
+            return FeatureRows(load, partial(images.read, at_least=256), len(table))
+        return Pixels(images, self.width, self.height)
 
 
 @dataclass(frozen=True)
-class _Pixels:
+class Pixels:
+    """Images by id, resized when they are read."""
+
     images: ImageColumn
     width: int
     height: int
@@ -138,7 +142,7 @@ class TableEncoder:
             first, *rest = (to_text(table.column(name)).fillna("") for name in self.text)
             joined = (first.str.cat([each.array for each in rest], sep=" ") if rest else first).array
             text = (
-                FeatureRows("text", self.backbone, device, joined.__getitem__, len(table))
+                FeatureRows(partial(text_backbone, self.backbone, device), joined.__getitem__, len(table))
                 if self.backbone
                 else _Tokens(joined)
             )
@@ -206,7 +210,8 @@ class ArrayEncoder:
         return array[:, None] if self.layout == "HW" else array.swapaxes(1, 3).swapaxes(2, 3)
 
 
-Encoder = ImageEncoder | TableEncoder | ArrayEncoder
+ColumnEncoder = ImageEncoder | TableEncoder | QuestionEncoder
+Encoder = ColumnEncoder | ArrayEncoder
 
 
 def encoder_to_json(encoder: Encoder) -> dict[str, Any]:
@@ -214,14 +219,12 @@ def encoder_to_json(encoder: Encoder) -> dict[str, Any]:
 
 
 def encoder_from_json(record: Mapping[str, Any]) -> Encoder:
-    types: dict[str, Any] = {each.__name__: each for each in (ImageEncoder, TableEncoder, ArrayEncoder)}
+    types: dict[str, Any] = {each.__name__: each for each in get_args(Encoder)}
     return types[record["type"]](**{name: value for name, value in record.items() if name != "type"})
 
 
-def encode_new(
-    encoder: ImageEncoder | TableEncoder, data: Any, encoding: str | None, device: str | None
-) -> tuple[Rows, int]:
-    """Inputs for a DataFrame, a table file, an image folder, or the values of the only input column."""
+def as_table(encoder: ColumnEncoder, data: Any, encoding: str | None) -> Table:
+    """New data given as a DataFrame, a table file, an image folder, or the values of the only input column."""
     first = encoder.columns[0]
     if isinstance(data, str | Path) and Path(data).is_dir():
         data = [Path(data, name) for name in list_images(Path(data))]
@@ -231,5 +234,4 @@ def encode_new(
         cells = list(data)
         records = bool(cells) and isinstance(cells[0], dict) and not is_image_cell(cells[0])
         data = pd.DataFrame(cells) if records else pd.Series(cells, dtype=object).to_frame(first)
-    table = read_table(data, encoder.columns, encoding=encoding, decimal=getattr(encoder, "decimal", None))
-    return encoder.encode(table, device), len(table)
+    return read_table(data, encoder.columns, encoding=encoding, decimal=getattr(encoder, "decimal", None))

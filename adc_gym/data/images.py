@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
 from adc_gym.data.tables import Table
 from adc_gym.errors import InputError
 
 MAX_IMAGES = 2_000_000
 SUFFIXES = (".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
+_UNREADABLE = (OSError, SyntaxError, ValueError, Image.DecompressionBombError)
 SPLIT_NAMES = {
     **dict.fromkeys(["train", "training", "pool"], "train"),
     **dict.fromkeys(["val", "valid", "validation", "dev"], "validation"),
@@ -41,10 +42,14 @@ class ImageColumn:
     def __len__(self) -> int:
         return len(self._cells)
 
+    def name(self, row: int) -> str:
+        """The path as the table gives it, or else the row's number."""
+        return str(self._cells[row] if isinstance(self._cells[row], str | Path) else self._table.frame.index[row])
+
     def check_files(self) -> None:
         """Report a missing file before any training starts."""
         for row in range(len(self)):
-            if isinstance(source := self._source(row), io.BytesIO | Image.Image):
+            if isinstance(source := self.source(row), io.BytesIO | Image.Image):
                 return
             if not os.path.isfile(source):
                 raise InputError(f"{self._table.place(self._name, row)}: there is no image {source}")
@@ -56,7 +61,8 @@ class ImageColumn:
                 image.draft(None, (2 * at_least, 2 * at_least))
             return _to_rgb(ImageOps.exif_transpose(image))
 
-    def _source(self, row: int) -> str | io.BytesIO | Image.Image:
+    def source(self, row: int) -> str | io.BytesIO | Image.Image:
+        """The image's path, or the image itself if the table holds it."""
         cell = self._cells[row]
         if isinstance(cell, dict):  # As Hugging Face stores it.
             cell = cell.get("bytes") or cell.get("path")
@@ -70,11 +76,11 @@ class ImageColumn:
 
     @contextmanager
     def _open(self, row: int) -> Iterator[Image.Image]:
-        source = self._source(row)
+        source = self.source(row)
         try:
             with source.copy() if isinstance(source, Image.Image) else Image.open(source) as image:
                 yield image
-        except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+        except _UNREADABLE as error:
             place = source if isinstance(source, str) else self._table.place(self._name, row)
             raise InputError(f"{place}: not a readable image ({error})") from error
 
@@ -87,18 +93,34 @@ def _to_rgb(image: Image.Image) -> Image.Image:
     return image.convert("RGB")
 
 
-def list_images(root: Path) -> list[str]:
+def upright_size(path: Path) -> tuple[int, int]:
+    """Width and height as a viewer shows the image, without decoding it."""
+    try:
+        with Image.open(path) as image:
+            # The base class's method, since PNG's own decodes the pixels to look for a tag after them.
+            turned = Image.Image.getexif(image).get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+            return (image.height, image.width) if turned and image.format != "TIFF" else image.size
+    except _UNREADABLE as error:
+        raise InputError(f"{path}: not a readable image ({error})") from error
+
+
+def list_files(root: Path, suffixes: tuple[str, ...]) -> list[str]:
     """Sorted relative paths. Hidden files and other kinds of file are passed over."""
     paths: list[str] = []
+    num_images = 0
     for folder, folders, files in os.walk(root, followlinks=True):
         folders[:] = [name for name in folders if not name.startswith((".", "__MACOSX", "@eaDir"))]
         prefix = "".join(f"{part}/" for part in Path(folder).relative_to(root).parts)
-        paths += [prefix + name for name in files if name.lower().endswith(SUFFIXES) and name[0] != "."]
-        if len(paths) > MAX_IMAGES:
+        paths += [prefix + name for name in files if name.lower().endswith(suffixes) and name[0] != "."]
+        if (num_images := num_images + sum(name.lower().endswith(SUFFIXES) for name in files)) > MAX_IMAGES:
             raise InputError(f"{root} holds more than the limit of {MAX_IMAGES:,} images")
-    if not paths:
-        raise InputError(f"{root} holds no images ({', '.join(SUFFIXES)})")
     return sorted(paths)
+
+
+def list_images(root: Path) -> list[str]:
+    if not (paths := list_files(root, SUFFIXES)):
+        raise InputError(f"{root} holds no images ({', '.join(SUFFIXES)})")
+    return paths
 
 
 def read_folder(root: Path) -> Table:

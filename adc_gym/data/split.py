@@ -43,9 +43,9 @@ class Split:
     def take_labels(self, index: np.ndarray) -> Tensor:
         return as_tensor(self.labels[self.ids[index]])
 
-    def sample(self) -> "Split":
-        """About 2,000 items, evenly from the sources and always the same."""
-        return self.subset(self.ranks < max(2000 // (self.sources.max() + 1), 10))
+    def sample(self, size: int) -> "Split":
+        """About `size` items, evenly from the sources and always the same."""
+        return self.subset(self.ranks < max(size // (self.sources.max() + 1), 10))
 
     def loaded(self, device: torch.device) -> "Split":
         """The same items read once, with their inputs on the device."""

@@ -6,9 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
+from adc_gym.data.boxes.export import FORMATS
 from adc_gym.errors import InputError, RunFailed, RunFailedWarning, require_choice, require_count
 from adc_gym.experiments.comparison import Comparison
 from adc_gym.experiments.executors import Failure, Job
+from adc_gym.experiments.export import export_collected, require_boxes
+from adc_gym.experiments.folder import run_name
 from adc_gym.experiments.loop import AgentRun, AgentSpec
 from adc_gym.experiments.result import Result
 from adc_gym.experiments.sweep import sweep
@@ -29,6 +32,7 @@ def compare(
     retrain: bool = False,
     data_dir: str | Path | None = None,
     out: str | Path | None = None,
+    export: str | None = None,
     workers: int | None = None,
     ray: str | None = None,
     progress: bool = False,
@@ -45,6 +49,7 @@ def compare(
         retrain: Whether to also train a new model in the ordinary way on what each run collected.
         data_dir: Where named data sets are kept.
         out: A folder for results, models and plots. Runs that it already holds are not repeated.
+        export: For detection, `coco` or `yolo`: write what each run collected into its folder in `out`.
         workers: Processes to use; by default one per core, or one in all on CUDA.
         ray: The address of a Ray cluster to use instead.
         progress: Whether to show a progress bar and a line per run.
@@ -60,7 +65,9 @@ def compare(
         for name, agent in named(agents).items()
     ]
     shared = settings | {"retrain": retrain or None}
-    comparison = gather(load_task(task, data_dir), jobs, shared, out=out, workers=workers, ray=ray, progress=progress)
+    comparison = gather(
+        load_task(task, data_dir), jobs, shared, out=out, export=export, workers=workers, ray=ray, progress=progress
+    )
     return replace(comparison, target=target)
 
 
@@ -71,11 +78,22 @@ def run(task: str | AnyTask = "generated", agent: AgentSpec = "default", *, seed
 
 
 def gather(
-    task: AnyTask, jobs: Sequence[Job], settings: Mapping[str, Any], *, out: str | Path | None, **options: Any
+    task: AnyTask,
+    jobs: Sequence[Job],
+    settings: Mapping[str, Any],
+    *,
+    out: str | Path | None,
+    export: str | None,
+    **options: Any,
 ) -> Comparison:
     """Sweep, then report failures and draw the plots."""
     if not jobs:
         raise InputError("nothing to run: give at least one name, one seed and one budget")
+    if export is not None:
+        require_choice("format", export, FORMATS)
+        require_boxes(task)
+        if out is None:
+            raise InputError("export needs an output folder; pass out=")
     shared = {
         name: name_of(value) if callable(value) else str(value)
         for name, value in settings.items()
@@ -91,6 +109,10 @@ def gather(
         from adc_gym.experiments.plots import save_plots  # matplotlib takes a while to import.
 
         save_plots(comparison, comparison.out)
+        for result in asked if export else ():
+            folder = comparison.out / "runs" / run_name(result.agent, result.budget, result.seed) / str(export)
+            if not folder.exists():
+                export_collected(task, result, folder, str(export))
     return comparison
 
 

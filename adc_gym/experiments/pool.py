@@ -26,7 +26,18 @@ from adc_gym.trained import ModelFiles, model_files
 
 PickerSpec = str | Picker | Rambo
 MOST_CANDIDATES = 100_000  # Per round; a larger pool is sampled afresh each time.
-SETTINGS = ("budget", "protocol", "update", "updates", "learning_rate", "augment", "device", "precision")
+SETTINGS = (
+    "budget",
+    "protocol",
+    "update",
+    "updates",
+    "learning_rate",
+    "batch_size",
+    "augment",
+    "thaw_at",
+    "device",
+    "precision",
+)
 
 
 def pool(
@@ -38,6 +49,7 @@ def pool(
     seeds: Iterable[int] = (0, 1, 2),
     data_dir: str | Path | None = None,
     out: str | Path | None = None,
+    export: str | None = None,
     workers: int | None = None,
     ray: str | None = None,
     progress: bool = False,
@@ -62,7 +74,9 @@ def pool(
         for name, picker in named(pickers).items()
     ]
     shared = settings | {"initial": initial, "rounds": rounds}
-    return gather(load_task(task, data_dir), jobs, shared, out=out, workers=workers, ray=ray, progress=progress)
+    return gather(
+        load_task(task, data_dir), jobs, shared, out=out, export=export, workers=workers, ray=ray, progress=progress
+    )
 
 
 class PoolEpisode:
@@ -187,7 +201,9 @@ class PoolRun:
             learner = episode.fit(final=done == self.rounds)
             seconds += time.perf_counter() - start
             with PrivateRandomness(0, settings.device).active():
-                scores = learner.score(task.test if done == self.rounds else task.test.sample(), exact=True)
+                scores = learner.score(
+                    task.test if done == self.rounds else task.test.sample(task.sample_size), exact=True
+                )
             curve.append(curve_point(done, (episode.budget - episode.left) / UNIT, scores, task.metric))
             start = time.perf_counter()
             if done < self.rounds:

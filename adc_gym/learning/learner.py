@@ -1,6 +1,5 @@
 """Online training of any `nn.Module` on a collection."""
 
-import copy
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -9,14 +8,13 @@ import torch
 from torch import Tensor, nn
 
 from adc_gym.data.split import Split
-from adc_gym.errors import InputError
 from adc_gym.learning.augment import augment, is_image, keeps_identity
 from adc_gym.learning.collection import Collection
 from adc_gym.learning.mixtures import make_mixture
 from adc_gym.learning.noise import NoiseModel, likelihood_ratios
-from adc_gym.learning.optimisers import make_optimiser, update_average
 from adc_gym.learning.rules import UpdateRule
 from adc_gym.learning.runner import Runner
+from adc_gym.learning.weights import Weights
 from adc_gym.tasks.objectives import Classification, Objective, as_logits, bounded
 
 _MIRROR_CHECKS = (0.1, 0.2, 0.4)  # Shares of the updates.
@@ -29,8 +27,7 @@ class Learner:
     Build and call it inside `PrivateRandomness.active`.
 
     Attributes:
-        last: The model after the latest update.
-        average: The model with averaged weights.
+        weights: The last weights and their average.
     """
 
     def __init__(
@@ -45,7 +42,7 @@ class Learner:
         allow_bfloat16: bool = True,
     ) -> None:
         self.collection, self.rule, self.shelves = collection, rule, collection.shelves
-        self.num_updates, self.updates_done = num_updates, 0
+        self.num_updates = num_updates
         model = make_model()
         allow_bfloat16 &= objective.tolerates_bfloat16
         self.runner = Runner.fastest(model, collection.device, allow_bfloat16=allow_bfloat16)
@@ -54,17 +51,9 @@ class Learner:
         with self.runner.scoring(model):
             first = self.runner.convert(collection.inputs[: self.chunk_size])
             objective.check(model, first, collection.labels[: len(first)])
-        self.last = self.runner.place(model)
-
-        self._parameters = [p for p in model.parameters() if p.requires_grad]
-        if not self._parameters:
-            raise InputError("the model has no trainable parameter")
-        frozen = {id(p): p for p in model.parameters() if not p.requires_grad}
-        self.average = copy.deepcopy(model, frozen).eval()  # The memo shares what never changes.
-        self._state, self._average_state = _changing(self.last), _changing(self.average)
+        self.weights = Weights(self.runner.place(model), rule, num_updates)
         self._generator = torch.Generator(collection.device).manual_seed(seed)
         self._mixture = make_mixture(rule, self.shelves, self._generator)
-        self._optimiser = make_optimiser([p.detach() for p in self._parameters], rule, num_updates)
         self._augments = rule.augment != "none" and objective.tolerates_shifts and is_image(collection.inputs)
         num_classes = len(getattr(objective, "classes", ()))
         self.mirrors = torch.full((num_classes,), rule.augment == "mirror", device=collection.device)
@@ -83,7 +72,7 @@ class Learner:
         return self.module(self.rule.weights)
 
     def module(self, weights: str) -> nn.Module:
-        return self.average if weights == "average" else self.last
+        return self.weights.average if weights == "average" else self.weights.last
 
     def train(self, source: int, num_updates: int) -> None:
         if self.rule.robust and len(unmet := np.flatnonzero(self.shelves.counts > self._met)):
@@ -146,7 +135,7 @@ class Learner:
 
     def _check_mirrors(self) -> None:
         """The model has never seen a class mirrored until that class passes, so the test is out of sample."""
-        if not self._mirror_checks or self.updates_done < self._mirror_checks[0]:
+        if not self._mirror_checks or self.weights.updates_done < self._mirror_checks[0]:
             return
         self._mirror_checks.pop(0)
         every = max(len(self.collection) // 1000, 1)
@@ -162,26 +151,21 @@ class Learner:
     def _adapt(self) -> None:
         if len(self.collection) >= 2 * self._adapted_at:
             self._adapted_at = len(self.collection)
-            self.objective = self.objective.adapt(self.collection.labels, [self.last, self.average])
+            self.objective = self.objective.adapt(self.collection.labels, [self.weights.last, self.weights.average])
 
     def _update(self, inputs: Tensor, labels: Tensor, trust: Tensor | None) -> Tensor:
+        if self.rule.augment != "none":
+            inputs, labels = self.objective.vary(inputs, labels, self._generator, self.rule.augment == "mirror")
         with self.runner.precision():
-            losses = self.objective.training_losses(self.last, inputs, labels, self.rule.smoothing)
+            losses = self.objective.training_losses(self.weights.last, inputs, labels, self.rule.smoothing)
         if trust is not None:
             losses = losses * trust
-        losses.mean().backward()
-        self.updates_done += 1
-        # `backward` lays each gradient out like its weight, which fused optimisers rely on.
-        gradients = [torch.zeros_like(p) if p.grad is None else p.grad for p in self._parameters]
-        self._optimiser.step(gradients, self.updates_done)
-        for parameter in self._parameters:
-            parameter.grad = None
-        update_average(self._average_state, self._state, self.rule, self.updates_done)
+        self.weights.step(losses.mean())
         return losses.detach()
 
     def assess(self, positions: np.ndarray, *, last: bool = False) -> np.ndarray:
         """The loss and the difficulty of collected items, shape (2, n)."""
-        model = self.last if last else self.model
+        model = self.weights.last if last else self.model
         return self._judged(model, positions, lambda *batch: torch.stack(self.objective.assess(*batch), 1)).T
 
     def _judged(self, model: nn.Module, positions: np.ndarray, judge: Callable[[Tensor, Tensor], Tensor]) -> np.ndarray:
@@ -190,7 +174,7 @@ class Learner:
         with self.runner.scoring(model):
             for chunk in torch.as_tensor(positions, device=self.collection.device).split(self.chunk_size):
                 inputs, labels = self.collection.take(chunk)
-                parts.append(judge(self.objective.predict(model, self.runner.convert(inputs)), labels))
+                parts.append(judge(self.objective.outputs(model, self.runner.convert(inputs), labels), labels))
         return torch.cat(parts).float().cpu().numpy()
 
     def score(self, split: Split, *, exact: bool = False) -> np.ndarray:
@@ -198,8 +182,11 @@ class Learner:
         runner = replace(self.runner, bfloat16=False) if exact else self.runner
         scores = np.full(self.shelves.shape[1], np.nan)
         chunks = np.split(np.arange(len(split)), range(self.chunk_size, len(split), self.chunk_size))
+        batches = (
+            (runner.convert(split.take_inputs(each)), split.take_labels(each).to(runner.device)) for each in chunks
+        )
         with runner.scoring(self.model):
-            parts = [self.objective.predict(self.model, runner.convert(split.take_inputs(chunk))) for chunk in chunks]
+            parts = [self.objective.outputs(self.model, *batch) for batch in batches]
         order = split.sources.argsort(kind="stable")
         sources, sizes = np.unique(split.sources, return_counts=True)
         outputs, labels = torch.cat(parts).cpu()[order], split.take_labels(order).cpu()
@@ -209,11 +196,9 @@ class Learner:
             scores[source] = -self.objective.metric.sign * np.inf if np.isnan(score) else score
         return scores
 
+    @property
+    def updates_done(self) -> int:
+        return self.weights.updates_done
+
     def has_diverged(self) -> bool:
-        return not all(p.isfinite().all() for p in self._parameters)
-
-
-def _changing(model: nn.Module) -> list[Tensor]:
-    """The tensors that training changes: weights, and statistics such as batch norm's. A mask of -inf is neither."""
-    weights = [p.detach() for p in model.parameters() if p.requires_grad]
-    return weights + [buffer for buffer in model.buffers() if buffer.is_floating_point() and buffer.isfinite().all()]
+        return self.weights.have_diverged()

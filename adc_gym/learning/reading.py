@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,13 +11,16 @@ from torch import Tensor, nn
 from adc_gym.errors import InputError
 from adc_gym.learning.learner import Learner
 from adc_gym.learning.runner import Runner
-from adc_gym.tasks.objectives import Classification, as_logits
+from adc_gym.tasks.objectives import as_logits
 
 NUM_SAMPLES = 20
 
 
-def outputs_and_features(model: nn.Module, runner: Runner, inputs: Tensor) -> tuple[Tensor, Tensor]:
-    """The features are the input of the last `nn.Linear` to run, or the outputs if there is none."""
+def outputs_and_features(model: Any, runner: Runner, inputs: Tensor) -> tuple[Tensor | None, Tensor]:
+    """The features are the model's `embed_items`, else the input of the last `nn.Linear` to run, else the outputs."""
+    if hasattr(model, "embed_items"):
+        with runner.scoring(model):
+            return None, model.embed_items(runner.convert(inputs)).float()
     seen: list[Tensor] = []
     linear = [module for module in model.modules() if isinstance(module, nn.Linear)]
     hooks = [module.register_forward_pre_hook(lambda _, given: seen.append(given[0])) for module in linear]
@@ -39,13 +43,10 @@ class ModelCandidates:
         return len(self._index)
 
     def probabilities(self) -> Tensor:
-        self._require_classes()
-        learner = self._learner
-        if "_read" in self.__dict__:
-            return as_logits(self._read[0]).softmax(1)
-        with learner.runner.scoring(learner.model):  # Without features, which can be large.
-            outputs = [learner.objective.predict(learner.model, learner.runner.convert(x)) for x in self._chunks()]
-        return as_logits(torch.cat(outputs)).softmax(1)
+        return self._from_outputs(self._learner.objective.probabilities)
+
+    def confidences(self) -> Tensor:
+        return self._from_outputs(self._learner.objective.confidences)
 
     def features(self) -> Tensor:
         return self._read[1]
@@ -56,7 +57,7 @@ class ModelCandidates:
 
     def samples(self) -> Tensor:
         """Dropout is on and everything else, batch norm included, stays in evaluation mode."""
-        self._require_classes()
+        self._learner.objective.probabilities(torch.zeros(1, 2))  # Raises unless there are classes.
         model, runner = self._learner.model, self._learner.runner
         dropouts = _dropouts(model)
         if not dropouts:
@@ -81,19 +82,24 @@ class ModelCandidates:
             raise InputError("this picker samples dropout masks, but the model's dropout changes nothing")
         return samples.softmax(2)
 
+    def _from_outputs(self, read: Callable[[Tensor], Tensor]) -> Tensor:
+        learner = self._learner
+        if "_read" in self.__dict__ and self._read[0]:
+            return read(torch.cat(self._read[0]))
+        with learner.runner.scoring(learner.model):  # Without features, which can be large.
+            return torch.cat(
+                [read(learner.objective.predict(learner.model, learner.runner.convert(x))) for x in self._chunks()]
+            )
+
     @cached_property
-    def _read(self) -> tuple[Tensor, Tensor]:
+    def _read(self) -> tuple[list[Tensor], Tensor]:
         learner = self._learner
         parts = [outputs_and_features(learner.model, learner.runner, chunk) for chunk in self._chunks()]
-        return torch.cat([outputs for outputs, _ in parts]), torch.cat([features for _, features in parts])
+        return [outputs for outputs, _ in parts if outputs is not None], torch.cat([features for _, features in parts])
 
     def _chunks(self) -> Iterator[Tensor]:
         size = self._learner.chunk_size
         return (self._take(self._index[start : start + size]) for start in range(0, len(self), size))
-
-    def _require_classes(self) -> None:
-        if not isinstance(self._learner.objective, Classification):
-            raise InputError("this picker needs class probabilities; for regression use coreset or random")
 
 
 def _dropouts(model: nn.Module) -> list[nn.Module]:

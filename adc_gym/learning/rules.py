@@ -22,6 +22,8 @@ class UpdateRule:
         batch_size: Items per update.
         augment: For image classification. `shift` moves images and blanks a patch, `mirror` also flips them,
             `auto` flips only the classes that keep their identity in a mirror, and `none` does nothing.
+            Detection zooms and shifts under all but `none`, and flips only under `mirror`.
+        thaw_at: The share of the updates after which a detector's pretrained backbone trains too.
         smoothing: Label smoothing, for the built-in classification loss.
         robust: Whether to look for sources with random labels, and weigh their doubtful items down.
         average: `uniform` over all updates, or `recent`, about the last twentieth of them.
@@ -38,6 +40,7 @@ class UpdateRule:
     weight_decay: float = 0.0
     batch_size: int = 32
     augment: str = "none"
+    thaw_at: float = 1.0
     smoothing: float = 0.0
     robust: bool = False
     average: str = "uniform"
@@ -51,6 +54,8 @@ class UpdateRule:
         require_choice("weights", self.weights, ["last", "average"])
         require_count("window", self.window)
         require_count("batch_size", self.batch_size)
+        if not 0 <= self.thaw_at <= 1:
+            raise InputError(f"thaw_at is a share of the updates, from 0 to 1, not {self.thaw_at}")
         if not (0 < self.lipschitz < math.inf and 0 < self.learning_rate < math.inf):
             raise InputError("lipschitz and learning_rate must be positive numbers")
 

@@ -20,6 +20,9 @@ class Candidates(Protocol):
     def probabilities(self) -> Tensor:
         """Shape (n, classes)."""
 
+    def confidences(self) -> Tensor:
+        """The score of each of an image's detections, padded with 0, shape (n, detections)."""
+
     def samples(self) -> Tensor:
         """Probabilities under several dropout masks or ensemble members, shape (samples, n, classes)."""
 
@@ -65,6 +68,7 @@ def pick(
     count: int,
     *,
     probabilities: Any = None,
+    confidences: Any = None,
     samples: Any = None,
     features: Any = None,
     labelled: Any = None,
@@ -78,13 +82,14 @@ def pick(
     Args:
         count: How many to pick. Fewer come back if fewer are unlabelled.
         probabilities: Shape (n, classes).
+        confidences: The score of each detection, padded with 0, shape (n, detections).
         samples: Probabilities under several dropout masks, shape (samples, n, classes).
         features: Shape (n, d).
         labelled: The ids of the items already labelled, or a mask of them.
         ids: Each item's id; by default its row.
     """
     require_count("count", count, least=0)
-    given = {"probabilities": probabilities, "samples": samples, "features": features}
+    given = {"probabilities": probabilities, "confidences": confidences, "samples": samples, "features": features}
     arrays = {name: _checked(name, values) for name, values in given.items() if values is not None}
     sizes = {each.shape[-2] for each in arrays.values()} | (set() if ids is None else {len(ids)})
     if len(sizes) != 1:
@@ -120,7 +125,7 @@ def _checked(name: str, values: Any) -> Tensor:
     low, high = tensor.aminmax()
     if not (low.isfinite() and high.isfinite()):
         raise InputError(f"{name} hold a value that is not a finite number")
-    if name != "features" and (low < 0 or high > 1.001 or tensor.shape[-1] < 2):
+    if name != "features" and (low < 0 or high > 1.001 or (tensor.shape[-1] < 2 and name != "confidences")):
         raise InputError(f"{name} must lie in [0, 1] with a column per class; apply softmax to logits")
     return tensor
 
@@ -142,6 +147,9 @@ class _Arrays:
 
     def probabilities(self) -> Tensor:
         return self._rows("probabilities", ~self._labelled)
+
+    def confidences(self) -> Tensor:
+        return self._rows("confidences", ~self._labelled)
 
     def samples(self) -> Tensor:
         return self._rows("samples", ~self._labelled)

@@ -10,9 +10,11 @@ import numpy as np
 from torch import Tensor, nn
 
 from adc_gym.budget import to_units
+from adc_gym.data.cells import to_text
 from adc_gym.data.encoders import NUM_BUCKETS, Encoder, TableEncoder
+from adc_gym.data.images import SPLIT_NAMES
 from adc_gym.data.split import Rows, Split
-from adc_gym.data.tables import listed
+from adc_gym.data.tables import Table, listed
 from adc_gym.errors import InputError, require_choice
 from adc_gym.names import import_attribute
 from adc_gym.tasks.generated import GeneratedTask
@@ -52,7 +54,7 @@ class TaskOptions:
 
     def __post_init__(self) -> None:
         if self.kind is not None:
-            require_choice("kind", self.kind, ["classification", "regression"])
+            require_choice("kind", self.kind, ["classification", "regression", "detection"])
         if self.test_share is not None and not 0 < self.test_share < 1:
             raise InputError(f"test_share must lie between 0 and 1, not {self.test_share}")
 
@@ -99,21 +101,16 @@ def assemble(
     notes: Sequence[str] = (),
 ) -> Task:
     """`classes` is None for regression."""
-    if len(source_names) > MAX_SOURCES:
-        raise InputError(f"{len(source_names):,} sources are over the limit of {MAX_SOURCES:,}; group them")
+    if options.kind == "detection":
+        raise InputError("detection data is read by task_from_boxes")
     if classes is not None and not 2 <= len(classes) <= MAX_CLASSES:
         raise InputError(f"classification needs 2 to {MAX_CLASSES:,} classes, but the labels are {listed(classes, 5)}")
-    if not len(pool) or not len(test):
-        raise InputError(f"there are {len(pool)} items to buy and {len(test)} to test on; both are needed")
-    if not set(np.unique(pool.sources)) & set(np.unique(test.sources)):
-        raise InputError(f"no source has both items to buy and test items; the sources are {listed(source_names)}")
+    check_splits(pool, test, source_names)
     if classes and len(unseen := np.setdiff1d(test.labels[test.ids], pool.labels[pool.ids])):
         notes = [*notes, f"Classes found only among the test items: {listed([classes[c] for c in unseen])}"]
-    prices = _checked_prices(options.prices, source_names)
+    prices = checked_prices(options.prices, source_names)
     num_outputs = len(classes) if classes else pool.take_labels(np.arange(1)).numel()
     model = _model(options, pool, encoder, num_outputs, regression=classes is None)
-    each = np.array([prices.get(name, 1) for name in source_names], float)
-    labels = max(min(len(pool) // 2, max(2000, 20 * len(each))), len(each))
     return Task(
         options.name or "data",
         tuple(source_names),
@@ -122,13 +119,40 @@ def assemble(
         _objective(options, classes),
         model,
         prices=prices,
-        budget=float(np.ceil(labels * each.mean())),
+        budget=default_budget(len(pool), source_names, prices),
         sources_are_labels=classes is not None and _one_label_per_source(pool),
         paper=_paper_model(options, model),
         encoder=encoder,
         item_names=item_names,
         notes=tuple(notes),
     )
+
+
+def split_by_column(table: Table, column: str, items: Split, notes: list[str]) -> tuple[Split, Split]:
+    roles = to_text(table.column(column)).str.lower().map(SPLIT_NAMES)
+    if (unknown := roles.isna().to_numpy()).any():
+        row = int(unknown.argmax())
+        raise InputError(
+            f"{table.place(column, row)}: {table.column(column).iloc[row]!r} is not train, validation or test"
+        )
+    train, validation, test = ((roles == name).to_numpy(bool) for name in ("train", "validation", "test"))
+    if test.any() and validation.any():
+        notes.append(f"Left out: {validation.sum()} validation rows, since there are test rows")
+    return items.subset(train), items.subset(test if test.any() else validation)
+
+
+def check_splits(pool: Split, test: Split, source_names: Sequence[str]) -> None:
+    if len(source_names) > MAX_SOURCES:
+        raise InputError(f"{len(source_names):,} sources are over the limit of {MAX_SOURCES:,}; group them")
+    if not len(pool) or not len(test):
+        raise InputError(f"there are {len(pool)} items to buy and {len(test)} to test on; both are needed")
+    if not set(np.unique(pool.sources)) & set(np.unique(test.sources)):
+        raise InputError(f"no source has both items to buy and test items; the sources are {listed(source_names)}")
+
+
+def default_budget(size: int, source_names: Sequence[str], prices: Mapping[str, float], usual: int = 2000) -> float:
+    each = np.array([prices.get(name, 1) for name in source_names], float)
+    return float(np.ceil(max(min(size // 2, max(usual, 20 * len(each))), len(each)) * each.mean()))
 
 
 def customise(task: Task | GeneratedTask, **changes: Any) -> Task | GeneratedTask:
@@ -139,16 +163,16 @@ def customise(task: Task | GeneratedTask, **changes: Any) -> Task | GeneratedTas
     if isinstance(task, GeneratedTask):
         raise InputError("the generated task has a fixed model and fixed prices")
     if options.prices is not None:
-        task = replace(task, prices=_checked_prices(options.prices, task.source_names))
+        task = replace(task, prices=checked_prices(options.prices, task.source_names))
     if options.model is None:
         return task
-    if options.backbone or task.classes is None:
+    if options.backbone or not isinstance(task.objective, Classification):
         raise InputError(f"the model {options.model!r} needs --data; {task.name} takes cnn, mlp or module:attribute")
-    model = _model(options, task.pool, task.encoder, len(task.classes), regression=False)
+    model = _model(options, task.pool, task.encoder, len(task.objective.classes), regression=False)
     return replace(task, model=model, paper={**task.paper, "model": model})
 
 
-def _checked_prices(given: Mapping[Any, float] | None, source_names: Sequence[str]) -> dict[str, float]:
+def checked_prices(given: Mapping[Any, float] | None, source_names: Sequence[str]) -> dict[str, float]:
     prices = {str(name): price for name, price in (given or {}).items()}
     for name, price in prices.items():
         if name not in source_names:

@@ -11,11 +11,11 @@ import pandas as pd
 from adc_gym.data.cells import missing_labels, share_of_numbers, to_codes, to_numbers, to_text
 from adc_gym.data.columns import KINDS, column_kinds
 from adc_gym.data.encoders import ImageEncoder, TableEncoder
-from adc_gym.data.images import SPLIT_NAMES, read_folder
+from adc_gym.data.images import read_folder
 from adc_gym.data.split import Split
 from adc_gym.data.tables import Table, listed, read_table
 from adc_gym.errors import InputError, require_count
-from adc_gym.tasks.assemble import MAX_SOURCES, TaskOptions, assemble, class_values, looks_like_classes
+from adc_gym.tasks.assemble import MAX_SOURCES, TaskOptions, assemble, class_values, looks_like_classes, split_by_column
 from adc_gym.tasks.task import Task
 
 Data: TypeAlias = str | Path | pd.DataFrame
@@ -80,10 +80,10 @@ def task_from_table(
 
     # The rows are split before anything is learnt from them. Inputs are attached once they are encoded.
     items = Split(targets, targets[: len(main)], np.arange(len(main)), source_codes[: len(main)])
-    pool, test = _by_column(main, split, items, notes) if split else (items, items.subset(items.ids < 0))
+    pool, test = split_by_column(main, split, items, notes) if split else (items, items.subset(items.ids < 0))
     if test_data is not None:
         test = Split(targets, targets[len(main) :], np.arange(len(tables[1])), source_codes[len(main) :])
-        if split in tables[1].frame and len(own := _by_column(tables[1], str(split), test, [])[1]):
+        if split in tables[1].frame and len(own := split_by_column(tables[1], str(split), test, [])[1]):
             test = own
     if len(test) or split_column:
         chosen.refuse_test_share()
@@ -160,16 +160,3 @@ def _sources(tables: Sequence[Table], columns: Sequence[str]) -> tuple[np.ndarra
             raise InputError(f"column {column!r} makes {len(pairs):,} sources; the limit is {MAX_SOURCES:,}")
         names = [f"{names[pair // len(values)]} / {values[pair % len(values)]}" for pair in pairs]
     return codes, [name.removeprefix(" / ") for name in names]
-
-
-def _by_column(table: Table, column: str, items: Split, notes: list[str]) -> tuple[Split, Split]:
-    roles = to_text(table.column(column)).str.lower().map(SPLIT_NAMES)
-    if (unknown := roles.isna().to_numpy()).any():
-        row = int(unknown.argmax())
-        raise InputError(
-            f"{table.place(column, row)}: {table.column(column).iloc[row]!r} is not train, validation or test"
-        )
-    train, validation, test = ((roles == name).to_numpy(bool) for name in ("train", "validation", "test"))
-    if test.any() and validation.any():
-        notes.append(f"Left out: {validation.sum()} validation rows, since there are test rows")
-    return items.subset(train), items.subset(test if test.any() else validation)

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pkgutil import resolve_name
 from typing import Any
 
 import torch
@@ -100,7 +101,16 @@ class TableNet(nn.Module):
         return self.head(torch.cat(parts, 1))
 
 
-_BUILDERS: dict[str, Callable[..., nn.Module]] = {"cnn": cnn, "linear": nn.Linear, "table": TableNet}
+# A saved model can name these and nothing else. Each is imported when first built.
+_BUILDERS = {
+    "answerer": "adc_gym.tasks.vqa.answerer:Answerer",
+    "cnn": "adc_gym.tasks.models:cnn",
+    "light-detector": "adc_gym.tasks.detection.light:LightDetector",
+    "linear": "torch.nn:Linear",
+    "named-detector": "adc_gym.tasks.detection.torchvision_models:named",
+    "own-detector": "adc_gym.tasks.detection.torchvision_models:TorchvisionDetector",
+    "table": "adc_gym.tasks.models:TableNet",
+}
 IMAGE_MODELS: dict[str, dict[str, Any]] = {
     "cnn": {"widths": [32, 64, 128], "batch_norm": True, "dropout": 0.2},
     "plain-cnn": {"widths": [16, 32, 64], "batch_norm": False, "dropout": 0.0},
@@ -115,8 +125,10 @@ class Architecture:
     arguments: dict[str, Any] = field(default_factory=dict)
     rescale: int = 0
 
-    def __call__(self) -> nn.Module:
-        model = _BUILDERS[self.builder](**self.arguments)
+    def __call__(self, *, pretrained: bool = True) -> nn.Module:
+        model = resolve_name(_BUILDERS[self.builder])(**self.arguments)
+        if pretrained and hasattr(model, "load_pretrained"):
+            model.load_pretrained()
         return nn.Sequential(model, Rescale(self.rescale)) if self.rescale else model
 
     def __str__(self) -> str:
@@ -124,6 +136,10 @@ class Architecture:
         if self.builder == "cnn":
             pixels = " x ".join(map(str, sizes["shape"]))
             return f"three-layer CNN of widths {sizes['widths']} on {pixels} pixels"
+        if self.builder not in ("linear", "table"):
+            return {"light-detector": "light head on a pretrained MobileNetV3", "answerer": "adapters"}.get(
+                self.builder
+            ) or sizes["name"]
         dense = f"{'MLP' if sizes.get('hidden') else 'linear'} on {sizes.get('num_features')} features"
         return " and ".join(
             [dense] * bool(sizes.get("num_features")) + ["bag of words"] * bool(sizes.get("num_buckets"))
@@ -132,17 +148,22 @@ class Architecture:
 
 @dataclass(frozen=True)
 class OwnModel:
-    """A user's module or factory, with the sizes that the factory asked for. `rescale` is as in `Architecture`."""
+    """A user's module or factory, with the sizes that the factory asked for.
+
+    `rescale` is as in `Architecture`. `wrapper` names a builder that takes the module.
+    """
 
     source: nn.Module | Callable[..., nn.Module]
     sizes: dict[str, Any] = field(default_factory=dict)
     rescale: int = 0
+    wrapper: str | None = None
 
     def __call__(self) -> nn.Module:
         made = self.source if isinstance(self.source, nn.Module) else self.source(**self.sizes)
         if not isinstance(made, nn.Module):
             raise InputError(f"the model factory must return a torch.nn.Module, not {type(made).__name__}")
         model = copy.deepcopy(made)  # A factory may hand out the same layers every time.
+        model = resolve_name(_BUILDERS[self.wrapper])(model) if self.wrapper else model
         return nn.Sequential(model, Rescale(self.rescale, optional=True)) if self.rescale else model
 
 

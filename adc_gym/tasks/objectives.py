@@ -41,13 +41,14 @@ class Objective:
     loss: Loss
     unit: float = 1.0
 
+    kind = "your own objective"
     tolerates_bfloat16 = False
     tolerates_shifts = False  # Whether a slightly moved image keeps its label.
 
     def check(self, model: nn.Module, inputs: Tensor, labels: Tensor) -> None:
         """Raise a clear error if the model or the loss does not fit the data."""
         try:
-            outputs = self.predict(model, inputs)
+            outputs = self.outputs(model, inputs, labels)
         except (RuntimeError, AttributeError, IndexError) as error:
             raise InputError(
                 f"the model must turn a {inputs.dtype} batch of shape {tuple(inputs.shape)} into a tensor: {error}"
@@ -66,8 +67,22 @@ class Objective:
     def predict(self, model: nn.Module, inputs: Tensor) -> Tensor:
         return model(inputs).float()
 
+    def outputs(self, model: nn.Module, inputs: Tensor, labels: Tensor) -> Tensor:
+        """What losses and scores are computed from. A sequence is predicted from the true tokens before it."""
+        return self.predict(model, inputs)
+
+    def probabilities(self, outputs: Tensor) -> Tensor:
+        raise InputError(f"this picker needs class probabilities, which {self.kind} does not have; see docs/pickers.md")
+
+    def confidences(self, outputs: Tensor) -> Tensor:
+        raise InputError(f"this picker is for detection, not {self.kind}; see docs/pickers.md")
+
+    def vary(self, inputs: Tensor, labels: Tensor, generator: torch.Generator, mirror: bool) -> tuple[Tensor, Tensor]:
+        """Augment a training batch in ways that also change its labels."""
+        return inputs, labels
+
     def training_losses(self, model: nn.Module, inputs: Tensor, labels: Tensor, smoothing: float) -> Tensor:
-        return self._losses(self.predict(model, inputs), labels)
+        return self._losses(self.outputs(model, inputs, labels), labels)
 
     def assess(self, outputs: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         """Each item's loss, and its difficulty in [0, 1]."""
@@ -133,6 +148,7 @@ class Classification(Objective):
     loss: Loss = cross_entropy
     classes: tuple[str | int, ...] = ()
 
+    kind = "classification"
     tolerates_bfloat16 = True
     tolerates_shifts = True
 
@@ -141,6 +157,9 @@ class Classification(Objective):
             return super().training_losses(model, inputs, labels, smoothing)
         logits = as_logits(self.predict(model, inputs))
         return F.cross_entropy(logits, labels, reduction="none", label_smoothing=smoothing)
+
+    def probabilities(self, outputs: Tensor) -> Tensor:
+        return as_logits(outputs).softmax(1)
 
     def assess(self, outputs: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         """The difficulty is a soft error: close to what accuracy counts, with less variance."""
@@ -174,6 +193,8 @@ class Regression(Objective):
     metric: Metric = Metric("RMSE", root_mean_squared_error, higher_is_better=False)
     loss: Loss = squared_error
     spread: float = 0.0
+
+    kind = "regression"
 
     def check(self, model: nn.Module, inputs: Tensor, labels: Tensor) -> None:
         """A user's model is rescaled if it looks untrained: outputs near 0, and hardly better than a constant."""

@@ -12,7 +12,7 @@ from adc_gym.data.encoders import Encoder
 from adc_gym.data.split import Rows, Split
 from adc_gym.data.tables import listed
 from adc_gym.tasks.models import Architecture
-from adc_gym.tasks.objectives import Classification, Metric, Objective
+from adc_gym.tasks.objectives import Metric, Objective
 
 ModelFactory = Callable[[], nn.Module]
 
@@ -31,7 +31,9 @@ class Task:
         prices: Price per label by source name. Sources left out cost 1.
         budget: The budget when the user names none.
         sources_are_labels: Whether choosing a source reveals the label.
+        defaults: The settings that suit this task, for those that the user leaves out.
         paper: The settings of `protocol="paper"` on this task.
+        sample_size: Test items behind each point of a learning curve but the last.
         encoder: Turns new data into inputs; it is saved with the model.
         item_names: What the user calls each item, by id: a row number or a path.
         notes: What was understood of the data.
@@ -46,7 +48,9 @@ class Task:
     prices: Mapping[str, float] = field(default_factory=dict)
     budget: float = 2000
     sources_are_labels: bool = False
+    defaults: Mapping[str, Any] = field(default_factory=dict)
     paper: Mapping[str, Any] = field(default_factory=dict)
+    sample_size: int = 2000
     encoder: Encoder | None = None
     item_names: Rows | None = None
     notes: tuple[str, ...] = ()
@@ -62,12 +66,15 @@ class Task:
 
     @property
     def classes(self) -> tuple[str | int, ...] | None:
-        return self.objective.classes if isinstance(self.objective, Classification) else None
+        return getattr(self.objective, "classes", None)
 
     def describe(self) -> str:
         """The columns, classes, model and sources, for the user to check."""
-        kind = type(self.objective).__name__.lower()
-        classes = f" into {len(self.classes)} classes ({listed(self.classes, 12)})" if self.classes else ""
+        classes = (
+            f", {len(self.classes)} class{'es' * (len(self.classes) > 1)} ({listed(self.classes, 12)})"
+            if self.classes
+            else ""
+        )
         model = str(self.model) if isinstance(self.model, Architecture) else "your own"
         if backbone := getattr(self.encoder, "backbone", None):
             model += f" from {backbone}, frozen"
@@ -75,7 +82,7 @@ class Task:
         sources = pd.DataFrame({"on sale": self.sizes, "test": tested}, index=list(self.source_names))
         if self.prices:
             sources["price"] = [self.prices.get(name, 1) for name in self.source_names]
-        lines = [f"{self.name}: {kind}{classes}", *self.notes, f"Model: {model}"]
+        lines = [f"{self.name}: {self.objective.kind}{classes}", *self.notes, f"Model: {model}"]
         return "\n".join([*lines, sources.to_string(max_rows=30)])
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Task":

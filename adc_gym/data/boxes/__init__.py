@@ -1,0 +1,1 @@
+"""Images with boxes, as annotation tools save them."""

@@ -1,0 +1,96 @@
+"""COCO JSON."""
+
+import json
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from posixpath import basename, dirname, splitext
+from typing import Any
+
+from adc_gym.data.boxes.box import CROWD, DIFFICULT, Box
+from adc_gym.data.boxes.files import Files, Reading, split_named
+from adc_gym.data.images import upright_size
+from adc_gym.data.parsing import parsing
+from adc_gym.errors import InputError
+
+
+def find(files: Files) -> list[str]:
+    """COCO's own keypoint and caption files repeat its images, and a file named after an image is a sidecar."""
+    named = [path for path in files.ending(".json") if not basename(path).startswith(("person_keypoints", "captions"))]
+    contents = ((path, (files.root / path).read_bytes()) for path in named if not files.beside(path))
+    return [path for path, raw in contents if all(word in raw for word in (b'"images"', b'"categories"'))]
+
+
+def read(files: Files, paths: list[str]) -> Reading:
+    found, unplaced = Reading("COCO"), []
+    documents = {}
+    for path in paths:
+        with parsing(files.root / path, "COCO JSON"):
+            documents[path] = document = json.loads((files.root / path).read_bytes())
+            found.classes += class_names(document)
+            for image in document["images"]:
+                folder, name = dirname(path), image["file_name"]
+                image["path"] = files.exactly(f"{folder}/{_subset(path)}/{name}", f"{folder}/{name}", name)
+                unplaced += [] if image["path"] else [image]
+    _place_by_ending(files, unplaced, {image["path"] for each in documents.values() for image in each["images"]})
+    for path, document in documents.items():
+        found.orphans += [image["file_name"] for image in document["images"] if not image["path"]]
+        placed = [image for image in document["images"] if image["path"]]
+        boxes = boxes_by_image(
+            document, files.root / path, placed, lambda each: upright_size(files.root / each["path"])
+        )
+        for image, own in zip(placed, boxes, strict=True):
+            if image["path"] in found.boxes:
+                raise InputError(f"{files.root / path} lists {image['path']} a second time; pass one JSON file")
+            found.boxes[image["path"]], found.sizes[image["path"]] = own, image["size"]
+            if split := split_named(_subset(path)):
+                found.splits[image["path"]] = split
+    return found
+
+
+def _subset(path: str) -> str:
+    return splitext(basename(path))[0].removeprefix("instances_")
+
+
+def _place_by_ending(files: Files, images: list[dict[str, Any]], taken: set[str]) -> None:
+    """Exports name images by paths on the machine that made them."""
+    for image in images:
+        free = [path for path in files.ending_like(image["file_name"]) if path not in taken]
+        if len(free) > 1:
+            raise InputError(f"{image['file_name']!r} in {files.root} may be {free[0]} or {free[1]}; give its folder")
+        image["path"] = free[0] if free else None
+
+
+def class_names(document: Mapping[str, Any]) -> list[str]:
+    """Without the empty category that Roboflow puts above the others."""
+    categories, used = document["categories"], {str(each["category_id"]) for each in document.get("annotations") or []}
+    parents = {each.get("supercategory") for each in categories if each.get("supercategory") != each["name"]}
+    return [str(each["name"]).strip() for each in categories if str(each["id"]) in used or each["name"] not in parents]
+
+
+def boxes_by_image(
+    document: Mapping[str, Any], place: Path, images: list[dict[str, Any]], measure: Callable[[Any], tuple[int, int]]
+) -> list[list[Box]]:
+    """The boxes of each of `images`, which also get a `size`. `measure` gives it where the file does not."""
+    with parsing(place, "COCO JSON"):
+        names = {str(each["id"]): str(each["name"]) for each in document["categories"]}
+        entries: dict[str, list[Any]] = {str(image["id"]): [] for image in document["images"]}
+        if len(entries) < len(document["images"]):
+            raise ValueError("two images have the same id")
+        for entry in document.get("annotations") or []:
+            for field, known in [("image_id", entries.keys()), ("category_id", names.keys())]:
+                if str(entry[field]) not in known:
+                    raise ValueError(f"annotation {entry.get('id')} has the unknown {field} {entry[field]!r}")
+            entries[str(entry["image_id"])].append(entry)
+    boxes = []
+    for image in images:
+        with parsing(f"{place}, image {image['file_name']!r},", "COCO JSON"):
+            stated = float(image.get("width") or 0), float(image.get("height") or 0)
+            image["size"] = stated if min(stated) > 0 else measure(image)
+            boxes.append([_box(entry, names, image["size"]) for entry in entries[str(image["id"])]])
+    return boxes
+
+
+def _box(entry: Mapping[str, Any], names: Mapping[str, str], size: tuple[float, float]) -> Box:
+    more = entry["attributes"] if isinstance(entry.get("attributes"), dict) else {}
+    flag = CROWD if int(entry.get("iscrowd") or 0) else DIFFICULT * (more.get("difficult") is True)
+    return Box.from_pixels(names[str(entry["category_id"])], entry["bbox"], size, flag, float(more.get("rotation", 0)))

@@ -1,0 +1,97 @@
+"""The files of an export, and which image a label speaks of."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from posixpath import basename, splitext
+
+from adc_gym.data.boxes.box import Box
+from adc_gym.data.images import SPLIT_NAMES, SUFFIXES, list_files
+from adc_gym.errors import InputError
+
+_LAYOUT = {"", ".", "..", "annotations", "images", "jpegimages", "labels"}
+
+
+@dataclass
+class Reading:
+    """What a reader found. Images go by their path below the root.
+
+    Attributes:
+        boxes: Of each labelled image.
+        classes: Those that the files declare, in their order.
+        splits: `train`, `validation`, `test` or `unused`, where the files say more than the folder names.
+        sizes: The width and height that the files state.
+        orphans: Labels whose image is missing.
+    """
+
+    format: str
+    boxes: dict[str, list[Box]] = field(default_factory=dict)
+    classes: list[str] = field(default_factory=list)
+    splits: dict[str, str] = field(default_factory=dict)
+    sizes: dict[str, tuple[float, float]] = field(default_factory=dict)
+    orphans: list[str] = field(default_factory=list)
+
+
+def key(path: str) -> tuple[str, ...]:
+    """A path without the folders that only say what kind of file it is, which an image and its label share."""
+    return tuple(part for part in path.replace("\\", "/").split("/") if part.lower() not in _LAYOUT)
+
+
+def split_named(name: str) -> str | None:
+    """The split in a name such as `valid`, `train2017` or `obj_Train_data`."""
+    return SPLIT_NAMES.get(name.lower().removeprefix("obj_").removesuffix("_data").rstrip("0123456789"))
+
+
+class Files:
+    """Everything below a root, by relative path."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.all = list_files(root, (*SUFFIXES, ".json", ".labels", ".names", ".txt", ".xml", ".yaml", ".yml"))
+        self.images = self.ending(*SUFFIXES)
+
+    def ending(self, *suffixes: str) -> list[str]:
+        return [path for path in self.all if path.lower().endswith(suffixes)]
+
+    def text(self, path: str) -> str:
+        return (self.root / path).read_text("utf-8-sig")
+
+    def beside(self, label: str) -> str | None:
+        """The image with the name of a label file."""
+        return _only(self._by_stem.get(key(splitext(label)[0]), []), self.root / label)
+
+    def exactly(self, *guesses: str) -> str | None:
+        """The image at the first of these paths that has one."""
+        found = next(filter(None, (self._by_key.get(key(guess)) for guess in guesses)), [])
+        return _only(found, self.root / guesses[0])
+
+    def ending_like(self, name: str) -> list[str]:
+        """The images whose path ends with this one, or the reverse."""
+        parts = key(name)
+        named = self._by_name.get(parts[-1], []) if parts else []
+        return [path for path in named if all(a == b for a, b in zip(key(path)[::-1], parts[::-1], strict=False))]
+
+    @cached_property
+    def _by_stem(self) -> dict[object, list[str]]:
+        return self._grouped([key(splitext(path)[0]) for path in self.images])
+
+    @cached_property
+    def _by_key(self) -> dict[object, list[str]]:
+        return self._grouped([key(path) for path in self.images])
+
+    @cached_property
+    def _by_name(self) -> dict[object, list[str]]:
+        return self._grouped([basename(path) for path in self.images])
+
+    def _grouped(self, keys: list) -> dict[object, list[str]]:
+        groups = defaultdict(list)
+        for each, path in zip(keys, self.images, strict=True):
+            groups[each].append(path)
+        return groups
+
+
+def _only(images: list[str], label: Path) -> str | None:
+    if len(images) > 1:
+        raise InputError(f"{label} may belong to {images[0]} or to {images[1]}; rename or remove one")
+    return images[0] if images else None

@@ -1,0 +1,103 @@
+"""A folder or file of detection data, whatever its format."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from adc_gym.data.boxes import coco, voc, yolo
+from adc_gym.data.boxes.box import Box, usable
+from adc_gym.data.boxes.files import Files, Reading, key, split_named
+from adc_gym.data.cells import natural_order
+from adc_gym.data.images import upright_size
+from adc_gym.data.tables import Table
+from adc_gym.errors import InputError
+
+MAX_JSON_BYTES = 2**30
+_SIZES_CHECKED = 2000
+
+
+@dataclass(frozen=True)
+class Annotated:
+    """Images and their boxes.
+
+    Attributes:
+        table: The columns `image` and `split`, indexed by path.
+        boxes: For each row; None where no label speaks of the image.
+    """
+
+    format: str
+    table: Table
+    boxes: list[list[Box] | None]
+    classes: list[str]
+    notes: list[str]
+
+
+def read_boxes(data: str | Path, *, required: bool = False) -> Annotated | None:
+    """None if `data` is not detection data. With `required`, any folder of images is, without labels."""
+    path = Path(data).expanduser()
+    named = path.suffix.lower() in (".json", ".yaml", ".yml") and path.is_file()
+    if not named and not path.is_dir():
+        if required:
+            raise InputError(f"detection data is a folder, a COCO .json or a YOLO .yaml file, and {path} is none")
+        return None
+    root = path.absolute().parent if named else path
+    files = Files(root.parent if named and root.name.lower() == "annotations" else root)
+    own = path.absolute().relative_to(files.root).as_posix() if named else None
+    for each in [own] if own else files.ending(".json"):
+        if (files.root / each).stat().st_size > MAX_JSON_BYTES:
+            raise InputError(f"{files.root / each} is over the limit of 1 GB for annotation files; split it")
+    if own:
+        found = coco.read(files, [own]) if own.lower().endswith(".json") else yolo.read(files, yolo.find(files), own)
+    else:
+        readings = (reader.read(files, paths) for reader in (coco, voc, yolo) if (paths := reader.find(files)))
+        found = next(readings, Reading("unlabelled"))
+    if found.format == "unlabelled" and not required:
+        return None
+    if not files.images or (found.orphans and not found.boxes):
+        wanted = f", such as the one for {found.orphans[0]}" if found.orphans else ""
+        raise InputError(f"the images are missing from {files.root}{wanted}")
+    _check_orientation(files.root, found)
+    return _gathered(files, found)
+
+
+def _check_orientation(root: Path, found: Reading) -> None:
+    for image, (width, height) in list(found.sizes.items())[:: len(found.sizes) // _SIZES_CHECKED + 1]:
+        if width != height and upright_size(root / image) == (height, width):
+            raise InputError(
+                f"{root / image} is {height:g} x {width:g} when turned upright by its EXIF tag, but its boxes are for "
+                f"{width:g} x {height:g}; remove the tag, or export again with auto-orientation"
+            )
+
+
+def _gathered(files: Files, found: Reading) -> Annotated:
+    kept = {image: usable(boxes, str(files.root / image)) for image, boxes in found.boxes.items()}
+    notes = []
+    if cut := [image for image in kept if len(kept[image]) < len(found.boxes[image])]:
+        count = sum(len(found.boxes[image]) - len(kept[image]) for image in cut)
+        notes.append(f"Left out: {count} boxes with no area inside their image, first in {cut[0]}")
+    if found.orphans:
+        notes.append(f"Left out: {len(found.orphans)} labels whose image is missing, first {found.orphans[0]}")
+    seen = sorted({box.name for boxes in kept.values() for box in boxes}, key=natural_order)
+    splits = [
+        found.splits.get(image) or next(filter(None, map(split_named, key(image)[:-1])), "train")
+        for image in files.images
+    ]
+    frame = pd.DataFrame({"image": files.images, "split": splits}, index=files.images)
+    boxes = [kept.get(image) for image in files.images]
+    classes = list(dict.fromkeys(found.classes + seen))
+    return Annotated(found.format, Table(frame, str(files.root), files.root), boxes, classes, notes)
+
+
+def labelled_rows(data: Annotated) -> tuple[np.ndarray, list[str]]:
+    """Which images have a known answer, and notes on the rest. YOLO tools write no file for an empty frame."""
+    frame = data.table.frame
+    missing, unused = np.array([boxes is None for boxes in data.boxes]), (frame["split"] == "unused").to_numpy()
+    empty, notes = data.format == "YOLO", []
+    if missing.any():
+        fate = "Taken as empty" if empty else "Left out"
+        notes.append(f"{fate}: {missing.sum()} images without a label, first {frame.index[int(missing.argmax())]}")
+    if (unused & ~missing).any():
+        notes.append(f"Left out: {(unused & ~missing).sum()} images that no list in ImageSets/Main names")
+    return (~missing | empty) & ~unused, notes

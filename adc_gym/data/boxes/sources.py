@@ -1,0 +1,57 @@
+"""The source of each image, from its folder, its name or a table."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from posixpath import basename, splitext
+
+import pandas as pd
+
+from adc_gym.data.boxes.files import key, split_named
+from adc_gym.data.cells import to_text
+from adc_gym.data.tables import listed, read_table
+from adc_gym.errors import InputError
+
+ONLY_SOURCE = "all"
+
+
+def image_sources(paths: Sequence[str], pattern: str | None, table: str | Path | pd.DataFrame | None) -> list[str]:
+    """With both a pattern and a table, the table groups what the pattern finds."""
+    if pattern is None and table is None:
+        return [_folder(path) for path in paths]
+    found = list(paths) if pattern is None else _matches(paths, pattern)
+    return found if table is None else _looked_up(found, table)
+
+
+def _folder(path: str) -> str:
+    return "/".join(part for part in key(path)[:-1] if not split_named(part) and part != "default") or ONLY_SOURCE
+
+
+def _matches(paths: Sequence[str], pattern: str) -> list[str]:
+    try:
+        compiled = re.compile(pattern)
+    except re.error as error:
+        raise InputError(f"the source pattern {pattern!r} is not a regular expression: {error}") from error
+    found = []
+    for path in paths:
+        match = compiled.search(path if "/" in pattern.replace("[^/", "") else basename(path))
+        if not match or not (name := match[min(compiled.groups, 1)]):
+            raise InputError(f"the source pattern {pattern!r} finds nothing in {path}")
+        found.append(name)
+    return found
+
+
+def _looked_up(names: Sequence[str], data: str | Path | pd.DataFrame) -> list[str]:
+    table = read_table(data, ["image", "source"])
+    keys, values = (to_text(table.column(name)).fillna("") for name in ("image", "source"))
+    sources: dict[tuple[str, ...], str] = {}
+    for row, (name, source) in enumerate(zip(keys, values, strict=True)):
+        if source and sources.setdefault(key(name), source) != source:
+            raise InputError(f"{table.place('source', row)}: {name!r} is already in {sources[key(name)]!r}")
+    found = {}
+    for name in dict.fromkeys(names):
+        forms = [parts[start:] for parts in (key(name), key(splitext(name)[0])) for start in range(len(parts))]
+        found[name] = next((sources[form] for form in forms if form in sources), "")
+    if missing := [name for name, source in found.items() if not source]:
+        raise InputError(f"{table.name} gives no source for {listed(missing, 3)}")
+    return [found[name] for name in names]

@@ -1,0 +1,127 @@
+"""Questions about images, as the inputs of a vision-language model of the SmolVLM family."""
+
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from PIL import Image
+
+from adc_gym.data.backbones import Embed, FeatureRows, backbone_device, loading
+from adc_gym.data.cells import to_text
+from adc_gym.data.images import ImageColumn
+from adc_gym.data.split import Rows
+from adc_gym.data.tables import Table
+from adc_gym.errors import InputError, import_extra
+
+MOST_QUESTION_TOKENS, MOST_ANSWER_TOKENS = 64, 16  # Longer ones are cut. VQAv2's questions are shorter.
+IMAGE, END = "<image>", "<end_of_utterance>"
+# The model's chat form for one image that is not split into tiles.
+_BEFORE, _BETWEEN = "<|im_start|>User:<fake_token_around_image><global-img>", "<fake_token_around_image>"
+_AFTER = f"{END}\nAssistant:"
+
+
+def load_network(name: str) -> Any:
+    transformers = import_extra("transformers", "vqa")
+    with loading("vision-language", name):
+        return transformers.AutoModelForImageTextToText.from_pretrained(name, dtype=torch.float32, use_safetensors=True)
+
+
+@cache
+def _load(kind: str, name: str) -> Any:
+    transformers = import_extra("transformers", "vqa")
+    with loading("vision-language", name):
+        return getattr(transformers, kind).from_pretrained(name)
+
+
+@dataclass(frozen=True)
+class QuestionEncoder:
+    """Gives float32 vectors: the prompt's token ids, padded with -1, then the frozen vision tower's tokens."""
+
+    backbone: str
+    image_size: int
+
+    @property
+    def columns(self) -> list[str]:
+        return ["image", "question"]
+
+    @property
+    def num_image_tokens(self) -> int:
+        config = _load("AutoConfig", self.backbone)
+        if config.model_type not in ("idefics3", "smolvlm"):
+            raise InputError(f"{self.backbone!r} is a {config.model_type} model; give one of the SmolVLM family")
+        step, most = config.vision_config.patch_size * config.scale_factor, config.vision_config.image_size
+        if self.image_size not in range(step, most + 1, step):
+            raise InputError(f"image_size must be a multiple of {step} up to {most}, not {self.image_size}")
+        return (self.image_size // step) ** 2
+
+    @property
+    def prompt_length(self) -> int:
+        return len(self.prompts([""])[0])
+
+    @property
+    def end_token(self) -> int:
+        return self._tokens([END], special=True)[0][0]
+
+    def encode(self, table: Table, device: str | None) -> Rows:
+        """The tower runs once per image, however many questions it has."""
+        images, cells = ImageColumn(table, "image"), table.column("image")
+        owners = pd.factorize(cells)[0] if isinstance(cells.iloc[0], str) else np.arange(len(table))
+        questions = to_text(table.column("question"))
+        if questions.isna().any():
+            raise InputError(f"{table.place('question', int(questions.isna().argmax()))}: no question")
+        images.check_files()
+        _, firsts, owners = np.unique(owners, return_index=True, return_inverse=True)
+        features = FeatureRows(partial(_vision_tower, self, device), partial(images.read, at_least=256), len(table))
+        return _Prompts(self, questions.array, firsts[owners], features)
+
+    def prompts(self, questions: list[str]) -> np.ndarray:
+        before, after = self._tokens([_BEFORE + IMAGE * self.num_image_tokens + _BETWEEN, _AFTER], special=True)
+        rows = [before + each[:MOST_QUESTION_TOKENS] + after for each in self._tokens(questions)]
+        return _padded(rows, len(before) + MOST_QUESTION_TOKENS + len(after))
+
+    def answers(self, texts: list[str]) -> np.ndarray:
+        """Labels: each answer's tokens and the one that ends it, padded with -1."""
+        codes, distinct = pd.factorize(pd.Series(texts))
+        end, tokens = self.end_token, self._tokens([f" {text}" for text in distinct])
+        return _padded([[*each[: MOST_ANSWER_TOKENS - 1], end] for each in tokens], MOST_ANSWER_TOKENS)[codes]
+
+    def decode(self, answers: np.ndarray) -> list[str]:
+        tokenizer = _load("AutoTokenizer", self.backbone)
+        return [tokenizer.decode(row[row >= 0].tolist(), skip_special_tokens=True).strip() for row in answers]
+
+    def _tokens(self, texts: list[str], *, special: bool = False) -> list[list[int]]:
+        """Without `special`, a question that mentions `<image>` stays text."""
+        tokenizer = _load("AutoTokenizer", self.backbone)
+        return tokenizer(texts, add_special_tokens=False, split_special_tokens=not special)["input_ids"]
+
+
+def _padded(rows: list[list[int]], length: int) -> np.ndarray:
+    return np.array([row + [-1] * (length - len(row)) for row in rows], np.int64)
+
+
+@cache
+def _vision_tower(encoder: QuestionEncoder, device: str | None) -> tuple[Embed, int]:
+    device, size = backbone_device(device), encoder.image_size
+    model = load_network(encoder.backbone).model
+    tower, connector = model.vision_model.to(device), model.connector.to(device)
+
+    def embed(image: Image.Image) -> np.ndarray:
+        pixels = torch.from_numpy(np.array(image.resize((size, size), Image.Resampling.LANCZOS))).to(device)
+        return connector(tower(pixels.permute(2, 0, 1)[None] / 127.5 - 1).last_hidden_state).flatten().cpu().numpy()
+
+    return embed, encoder.num_image_tokens * model.config.text_config.hidden_size
+
+
+@dataclass(frozen=True)
+class _Prompts:
+    encoder: QuestionEncoder
+    questions: Any
+    image_rows: np.ndarray
+    features: FeatureRows
+
+    def __getitem__(self, ids: np.ndarray) -> np.ndarray:
+        parts = [self.encoder.prompts(list(self.questions[ids])), self.features[self.image_rows[ids]]]
+        return np.concatenate(parts, axis=1, dtype=np.float32)

@@ -1,0 +1,37 @@
+"""What a detection run collected, for another trainer."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from adc_gym.data.boxes.box import BoxRows
+from adc_gym.data.boxes.export import LabelledImage, export_boxes
+from adc_gym.data.encoders import Pixels
+from adc_gym.data.split import Split
+from adc_gym.errors import InputError
+from adc_gym.experiments.result import Result
+from adc_gym.settings import AnyTask
+from adc_gym.tasks.task import Task
+
+
+def require_boxes(task: AnyTask) -> Task:
+    if not isinstance(task, Task) or not isinstance(task.pool.labels, BoxRows):
+        raise InputError("only detection data is exported; each run's collected.csv lists the items that it bought")
+    return task
+
+
+def export_collected(task: AnyTask, result: Result, folder: str | Path, format: str = "coco") -> None:
+    """The images that a run bought as the split `train`, and the task's test images as `val`."""
+    task = require_boxes(task)
+    bought = pd.Index(task.item_names)[task.pool.ids].isin(result.collected["id"])
+    images = _images(task, task.pool.subset(bought), "train") + _images(task, task.test, "val")
+    export_boxes(images, [str(name) for name in task.classes or ()], Path(folder).expanduser(), format)
+
+
+def _images(task: Task, items: Split, split: str) -> list[LabelledImage]:
+    assert isinstance(items.inputs, Pixels) and isinstance(items.labels, BoxRows)
+    images, boxes = items.inputs.images, items.labels.boxes
+    return [
+        LabelledImage(Path(str(images.source(id))), images.name(id), task.source_names[source], split, boxes(id))
+        for id, source in zip(items.ids.tolist(), items.sources.tolist(), strict=True)
+    ]

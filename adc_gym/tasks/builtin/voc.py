@@ -1,0 +1,60 @@
+"""PASCAL VOC2012 (Everingham et al.), with the paper's four sources (its Appendix B.3)."""
+
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from adc_gym.data.boxes.box import Box, BoxRows
+from adc_gym.data.boxes.folder import labelled_rows, read_boxes
+from adc_gym.data.split import Split
+from adc_gym.data.tables import listed
+from adc_gym.data.vision import data_root
+from adc_gym.errors import InputError
+from adc_gym.tasks.assemble import TaskOptions, split_by_column
+from adc_gym.tasks.detection.build import CAMERA_SCHEDULE, detection_task, square_images
+from adc_gym.tasks.detection.objective import Detection
+from adc_gym.tasks.detection.scores import mean_average_precision, scored_classes
+from adc_gym.tasks.objectives import Metric
+from adc_gym.tasks.task import Task
+
+# An image belongs to the first source that has one of its classes.
+SOURCES = {
+    "indoor": ("bottle", "cat", "chair", "diningtable", "dog", "pottedplant", "sofa", "tvmonitor"),
+    "transport": ("aeroplane", "bicycle", "boat", "bus", "car", "motorbike", "train"),
+    "wildlife": ("bird", "cow", "horse", "sheep"),
+    "human": ("person",),
+}
+CLASSES = tuple(sorted(name for names in SOURCES.values() for name in names))
+LEAST_OBJECTS = 20  # A class with fewer among a source's test images is left out of that source's mAP.
+
+
+def source_of(boxes: Sequence[Box]) -> int:
+    """-1 for an image without objects."""
+    return next((code for code, names in enumerate(SOURCES.values()) if any(box.name in names for box in boxes)), -1)
+
+
+def make(data_dir: str | Path | None, model: Any = None, image_size: int | None = None) -> Task:
+    root = data_root(data_dir)
+    folder = root / "VOCdevkit/VOC2012"
+    data = read_boxes(folder) if (folder / "ImageSets/Main/val.txt").is_file() else None
+    if data is None:
+        raise InputError(f"{folder} is missing or incomplete; unpack VOCtrainval_11-May-2012.tar in {root}")
+    if unknown := [name for name in data.classes if name not in CLASSES]:
+        raise InputError(f"{folder} has classes that are not VOC's ({listed(unknown, 3)}); open it with --data")
+    boxes = [each or [] for each in data.boxes]
+    sources = np.array([source_of(each) for each in boxes])
+    rows = labelled_rows(data)[0] & (sources >= 0)
+    encoder, notes = square_images(image_size), list(data.notes)
+    items = Split(encoder.encode(data.table, None), BoxRows(boxes, CLASSES), np.flatnonzero(rows), sources[rows])
+    pool, test = split_by_column(data.table.rows(rows), "split", items, notes)
+    for code, name in enumerate(SOURCES):
+        scored = scored_classes(test.take_labels(np.flatnonzero(test.sources == code)), LEAST_OBJECTS)
+        few = f" (none has {LEAST_OBJECTS} objects)" * (max(scored.values(), default=0) < LEAST_OBJECTS)
+        notes.append(f"Scored in {name}{few}: {', '.join(CLASSES[each] for each in scored)}")
+    metric = Metric("mAP@50", partial(mean_average_precision, least_objects=LEAST_OBJECTS))
+    paper = CAMERA_SCHEDULE | {"budget": 3000, "thawed_slowdown": 2}
+    options, objective = TaskOptions(name="voc", model=model), Detection(metric, classes=CLASSES)
+    return detection_task(options, data.table, pool, test, list(SOURCES), objective, encoder, paper, notes)

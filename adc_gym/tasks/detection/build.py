@@ -1,0 +1,148 @@
+"""Tasks from images with boxes."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from adc_gym.data.boxes.box import BoxRows
+from adc_gym.data.boxes.folder import Annotated, labelled_rows, read_boxes
+from adc_gym.data.boxes.sources import image_sources
+from adc_gym.data.cells import to_codes
+from adc_gym.data.encoders import ImageEncoder
+from adc_gym.data.split import Split
+from adc_gym.data.tables import Table
+from adc_gym.errors import InputError, require_choice, require_count
+from adc_gym.tasks.assemble import TaskOptions, check_splits, checked_prices, default_budget, own_model, split_by_column
+from adc_gym.tasks.detection import torchvision_models
+from adc_gym.tasks.detection.objective import Detection
+from adc_gym.tasks.models import Architecture
+from adc_gym.tasks.task import ModelFactory, Task
+
+IMAGE_SIZE = 320
+# The paper's schedule for its cameras (Appendix B.2). The rate, the batch and the estimate are our choices.
+CAMERA_SCHEDULE = {
+    "budget": 2500,
+    "steps": 30_000,
+    "purchase_size": 8,
+    "buy_every": 50,
+    "thaw_at": 1 / 3,
+    "thawed_slowdown": 4,
+    "learning_rate": 1e-4,
+    "augment": "mirror",
+    "refresh_every": 25,
+    "subset_size": 32,
+}
+
+
+def task_from_boxes(
+    data: str | Path | Annotated,
+    *,
+    source_pattern: str | None = None,
+    source_table: str | Path | pd.DataFrame | None = None,
+    test_data: str | Path | None = None,
+    image_size: int | None = None,
+    **options: Any,
+) -> Task:
+    """A detection task from a COCO, YOLO or VOC export. docs/detection.md has the rules.
+
+    Args:
+        source_pattern: A regular expression that finds the source in a file's name. By default it is the folder.
+        source_table: A table of `image` and `source`.
+        test_data: A second export to test on.
+        image_size: The side of the square that images are stretched to.
+        **options: `name`, `model`, `prices` and `test_share`; see `TaskOptions`.
+    """
+    exports = [
+        each if isinstance(each, Annotated) else read_boxes(each, required=True) for each in (data, test_data) if each
+    ]
+    parts = [each for each in exports if each]
+    options.setdefault("name", parts[0].table.folder.absolute().name)
+    chosen = TaskOptions(**options)
+    if chosen.loss or chosen.score:
+        raise InputError("a detector brings its own loss, and is scored by mAP@50")
+    notes, tables, boxes = [f"Format: {parts[0].format}"], [], []
+    for part in parts:
+        rows, remarks = labelled_rows(part)
+        if not any(part.boxes[row] for row in np.flatnonzero(rows)):
+            raise InputError(f"{part.table.name} has no boxes in COCO, YOLO or VOC form; was the export empty?")
+        notes += part.notes + remarks
+        tables.append(part.table.rows(rows))
+        boxes.append([part.boxes[row] or [] for row in np.flatnonzero(rows)])
+    classes = tuple(dict.fromkeys(name for part in parts for name in part.classes))
+    paths = [path for table in tables for path in table.frame.index]
+    codes, names = to_codes(pd.Series(image_sources(paths, source_pattern, source_table)))
+    if len(names) == 1:
+        notes.append("There is one source; name several with --source-pattern or --source-table")
+
+    encoder = square_images(image_size)
+    splits = [
+        Split(encoder.encode(table, None), BoxRows(own, classes), np.arange(len(table)), sources)
+        for table, own, sources in zip(tables, boxes, np.split(codes, [len(tables[0])]), strict=False)
+    ]
+    pool, test = split_by_column(tables[0], "split", splits[0], notes)
+    if test_data is not None:
+        test = splits[1]
+    elif not len(pool):  # The only subset happens to be called val or test.
+        pool, test = test, pool
+    if len(test):
+        chosen.refuse_test_share()
+    else:
+        pool, test = chosen.hold_out(pool)
+    return detection_task(
+        chosen, tables[0], pool, test, names, Detection(classes=classes), encoder, CAMERA_SCHEDULE, notes
+    )
+
+
+def square_images(size: int | None) -> ImageEncoder:
+    require_count("image_size", IMAGE_SIZE if size is None else size, least=64)
+    return ImageEncoder("image", size or IMAGE_SIZE, size or IMAGE_SIZE)
+
+
+def detection_task(
+    options: TaskOptions,
+    table: Table,
+    pool: Split,
+    test: Split,
+    source_names: Sequence[str],
+    objective: Detection,
+    encoder: ImageEncoder,
+    paper: Mapping[str, Any],
+    notes: Sequence[str],
+) -> Task:
+    check_splits(pool, test, source_names)
+    prices = checked_prices(options.prices, source_names)
+    model, defaults = detector(options, len(objective.classes), encoder.height)
+    ssd = detector(replace(options, model=options.model or "ssd300_vgg16"), len(objective.classes), encoder.height)[0]
+    return Task(
+        options.name or "data",
+        tuple(source_names),
+        pool,
+        test,
+        objective,
+        model,
+        prices=prices,
+        budget=default_budget(len(pool), source_names, prices, usual=500),
+        defaults=defaults,
+        paper={**paper, "model": ssd},
+        sample_size=100,
+        encoder=encoder,
+        item_names=table.frame.index,
+        notes=tuple(notes),
+    )
+
+
+def detector(options: TaskOptions, num_classes: int, image_size: int) -> tuple[ModelFactory, dict[str, Any]]:
+    """The model, and the settings that suit it. Pretrained weights would not survive the default rule's long steps."""
+    defaults: dict[str, Any] = {"batch_size": 8, "least_updates": 300, "subset_size": 16}
+    if options.model in (None, "light"):
+        return Architecture("light-detector", {"num_classes": num_classes}), defaults
+    defaults |= {"least_updates": 1000, "update": "mixed", "learning_rate": 3e-4}
+    if options.has_own_model:
+        return replace(own_model(options.model, {"num_classes": num_classes + 1}, 0), wrapper="own-detector"), defaults
+    require_choice("detector", options.model, ["light", *torchvision_models.NAMES, "module:attribute"])
+    arguments = {"name": options.model, "num_classes": num_classes, "image_size": image_size}
+    return Architecture("named-detector", arguments), defaults | {"thaw_at": 1 / 3}

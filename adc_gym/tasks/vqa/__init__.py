@@ -1,0 +1,1 @@
+"""Visual question answering. `QuestionEncoder` gives the inputs and the labels."""
