@@ -37,3 +37,21 @@ def adc(capsys, tmp_path, monkeypatch):
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
+
+
+@pytest.fixture
+def untrained_timm(monkeypatch):
+    """timm's real networks with random weights, their batch norms fitted so that the features keep their scale."""
+    import timm
+
+    create = timm.create_model
+
+    def untrained(name, pretrained=False, **keywords):
+        model = create(name, **keywords)
+        if pretrained:
+            with torch.no_grad():
+                blocks = torch.nn.functional.interpolate(torch.randn(8, 3, 4, 4), 64)
+                torch.optim.swa_utils.update_bn([blocks], model)
+        return model
+
+    monkeypatch.setattr(timm, "create_model", untrained)

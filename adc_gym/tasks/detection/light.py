@@ -65,7 +65,10 @@ class LightDetector(Detector):
         return (2 * naming + placing) / positive.sum(1).clamp(min=_CELLS_PER_BOX)
 
     def _maps(self, images: Tensor) -> list[Tensor]:
-        return self.backbone(((images - self.mean) / self.spread).contiguous(memory_format=torch.channels_last))
+        """A CPU takes two images at a time, since allocating the early maps of more nearly doubles its time."""
+        images = ((images - self.mean) / self.spread).contiguous(memory_format=torch.channels_last)
+        parts = [self.backbone(each) for each in images.split(2 if images.is_cpu else len(images))]
+        return [torch.cat(level) for level in zip(*parts, strict=True)]
 
     def _cells(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Boxes (n, cells, 4), logits (n, cells, classes), and each cell's centre and size (cells, 4)."""
