@@ -16,6 +16,7 @@ _EXPORTS = {
     "Agent": "agents",
     "BatchedVecEnv": "rl.vec_env",
     "Sb3Agent": "rl.agent",
+    "Campaign": "campaign.api",
     "Context": "agents",
     "GeneratedTask": "tasks.generated",
     "InputError": "errors",

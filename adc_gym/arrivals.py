@@ -7,7 +7,10 @@ import numpy as np
 from adc_gym.data.split import shuffle_by_source
 from adc_gym.learning.shelves import count_probes, is_probe, skip_probes
 
-_LEAST_CANDIDATES, _CANDIDATES_PER_PICK = 128, 32
+
+def shortlist_size(count: int) -> int:
+    """How many candidates a picker is offered, to take `count` of them."""
+    return max(32 * count, 128)
 
 
 class Arrivals:
@@ -39,7 +42,7 @@ class Arrivals:
         order, places = self._orders[source], np.arange(sold, sold + amount)
         places = places[~is_probe(places)]
         first, end = (count - count_probes(count) for count in (sold, len(order)))
-        size = min(max(_CANDIDATES_PER_PICK * len(places), _LEAST_CANDIDATES), end - first)
+        size = min(shortlist_size(len(places)), end - first)
         offered = skip_probes(first + rng.choice(end - first, size, replace=False))
         picked = offered[choose(order[offered], len(places))]
         vacated, displaced = np.setdiff1d(picked, places), np.setdiff1d(places, picked)

@@ -18,6 +18,11 @@ def to_units(name: str, amount: object) -> int:
     return round(float(amount) * UNIT)
 
 
+def to_amount(units: int | np.integer) -> float:
+    """A whole number where it is one."""
+    return int(units) / UNIT if units % UNIT else int(units) // UNIT
+
+
 def warm_up_amounts(budget: int, prices: np.ndarray, sizes: np.ndarray, purchase_size: int) -> np.ndarray:
     """One purchase from every source, shrunk until the budget covers it."""
     least = int(prices @ np.minimum(sizes, 1))

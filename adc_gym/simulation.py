@@ -12,7 +12,6 @@ from adc_gym.errors import InputError
 from adc_gym.learning.collection import Collection
 from adc_gym.learning.devices import PrivateRandomness
 from adc_gym.learning.estimators import Assessor, Estimator, Fresh, Rescoring
-from adc_gym.learning.reading import ModelCandidates
 from adc_gym.pickers._candidates import apply_picker, get_picker
 from adc_gym.settings import Settings, configure, make_trainer
 from adc_gym.tasks.task import Task
@@ -124,7 +123,7 @@ class DataSimulation:
         self.collection.add(source, pool.ids[index], pool.take_inputs(index), pool.take_labels(index))
 
     def _choose(self, index: np.ndarray, count: int) -> np.ndarray:
-        candidates = ModelCandidates(self.learner, self._task.pool.take_inputs, index)
+        candidates = self.learner.candidates(self._task.pool.take_inputs, index)
         return apply_picker(get_picker(self._settings.picker), candidates, count, self._picker_rng)
 
     def _worst_reward_score(self) -> float:

@@ -12,6 +12,15 @@ def as_text(cell: object) -> object:
     return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
 
 
-def to_csv(table: pd.DataFrame) -> bytes:
-    safe = table.apply(lambda column: column if pd.api.types.is_numeric_dtype(column) else column.map(as_text))
-    return safe.rename(columns=as_text).to_csv(index=False, lineterminator="\n").encode()
+def to_csv(table: pd.DataFrame, *, mark: bool = False) -> bytes:
+    """With `mark`, text beyond ASCII gets the byte-order mark without which Excel misreads it."""
+    safe = pd.DataFrame({as_text(name): _safe(column) for name, column in table.items()})
+    text = safe.to_csv(index=False, lineterminator="\n")
+    return text.encode("utf-8-sig" if mark and not text.isascii() else "utf-8")
+
+
+def _safe(column: pd.Series) -> pd.Series:
+    if pd.api.types.is_numeric_dtype(column):
+        return column
+    suspect = column.astype("string[pyarrow]").str.match(r"[^0-9A-Za-z]").fillna(False).to_numpy(bool)
+    return column.astype(object).mask(suspect, column[suspect].astype(object).map(as_text))

@@ -1,6 +1,7 @@
 """A trained model on disk: safetensors weights and a JSON card. Nothing is pickled."""
 
 import json
+from collections.abc import Callable
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -11,19 +12,21 @@ import safetensors.torch
 import torch
 from torch import nn
 
-from adc_gym.data.encoders import ColumnEncoder, Encoder, as_table, encoder_from_json, encoder_to_json
+from adc_gym.data.encoders import ColumnEncoder, as_table, encoder_from_json, encoder_to_json
 from adc_gym.data.images import ImageColumn
 from adc_gym.data.questions import QuestionEncoder
-from adc_gym.data.split import as_tensor
+from adc_gym.data.split import Split
 from adc_gym.data.tables import Table
 from adc_gym.errors import InputError
 from adc_gym.learning.devices import PrivateRandomness, choose_device
+from adc_gym.learning.reading import ModelCandidates
 from adc_gym.learning.runner import Runner
 from adc_gym.tasks.assemble import own_model
+from adc_gym.tasks.detection.objective import Detection
 from adc_gym.tasks.detection.scores import CONFIDENT
 from adc_gym.tasks.generated import GeneratedTask
 from adc_gym.tasks.models import Architecture
-from adc_gym.tasks.objectives import Objective, Regression, as_logits
+from adc_gym.tasks.objectives import Classification, Regression, as_logits
 from adc_gym.tasks.task import ModelFactory, Task
 
 FORMAT = 1
@@ -39,7 +42,7 @@ class TrainedModel:
         classes: The name of each output, or None if the task has no classes.
     """
 
-    def __init__(self, files: ModelFiles, model: ModelFactory | None = None, device: str | None = None) -> None:
+    def __init__(self, files: ModelFiles, model: ModelFactory | str | None = None, device: str | None = None) -> None:
         card = json.loads(files[CARD])
         if card["format"] > FORMAT:
             raise InputError(f"this model has format {card['format']}; upgrade adc-gym to open it")
@@ -62,18 +65,30 @@ class TrainedModel:
 
     def outputs(self, data: Any, *, encoding: str | None = None) -> torch.Tensor:
         """The module's raw outputs for data of the form that it was trained on; see docs/data.md."""
+        return self.candidates(data, encoding=encoding).outputs().cpu()
+
+    def candidates(
+        self, data: Any, labelled: Callable[[], Any] = list, *, encoding: str | None = None
+    ) -> ModelCandidates:
+        """The data as a picker takes it. `labelled` gives the data labelled so far, if the picker asks."""
+        items = self._items(data, encoding)
+        if not len(items):
+            raise InputError("there is nothing to predict")
+
+        def labelled_inputs() -> torch.Tensor:
+            return (known := self._items(labelled(), encoding)).take_inputs(known.ids)
+
+        objective = {"classification": Classification, "detection": Detection}.get(self._kind, Regression)()
+        return ModelCandidates(self.module, objective, self._runner, items.take_inputs, items.ids, labelled_inputs)
+
+    def _items(self, data: Any, encoding: str | None) -> Split:
         if isinstance(self._encoder, ColumnEncoder):
             table = data if isinstance(data, Table) else as_table(self._encoder, data, encoding)
-            inputs, count = self._encoder.encode(table, str(self._runner.device)), len(table)
+            inputs, ids = self._encoder.encode(table, str(self._runner.device)), np.arange(len(table))
         else:
             array = data if isinstance(data, torch.Tensor) else np.asarray(data)
-            inputs, count = self._encoder.encode(array) if self._encoder else array, len(array)
-        if not count:
-            raise InputError("there is nothing to predict")
-        size = self._runner.chunk_size(as_tensor(inputs[np.arange(1)]).shape[1:])
-        chunks = (as_tensor(inputs[ids]) for ids in np.split(np.arange(count), range(size, count, size)))
-        with self._runner.scoring(self.module):
-            return torch.cat([self.module(self._runner.convert(chunk)).cpu() for chunk in chunks])
+            inputs, ids = self._encoder.encode(array) if self._encoder else array, np.arange(len(array))
+        return Split(inputs, ids, ids, ids)
 
     def predict(self, data: Any, *, encoding: str | None = None) -> Any:
         """An array with a class name, a number or an answer for each item. A detector gives `detect`'s table."""
@@ -81,7 +96,7 @@ class TrainedModel:
             return self.detect(data)
         outputs = self.outputs(data, encoding=encoding)
         if isinstance(self._encoder, QuestionEncoder):
-            return np.array(self._encoder.decode(outputs.numpy()))
+            return np.array(self._encoder.decode(outputs.long().numpy()))
         if self.classes is None:
             return (outputs.squeeze(1) if outputs.ndim == 2 else outputs).numpy()
         return np.array(self.classes)[as_logits(outputs).argmax(1).numpy()]
@@ -105,7 +120,7 @@ class TrainedModel:
         return as_logits(self.outputs(data, encoding=encoding)).softmax(1).numpy()
 
 
-def load_model(path: str | Path, model: ModelFactory | None = None, device: str | None = None) -> TrainedModel:
+def load_model(path: str | Path, model: ModelFactory | str | None = None, device: str | None = None) -> TrainedModel:
     """Open a run's folder. `model` is needed only if the run used your own factory."""
     try:
         return TrainedModel({name: Path(path, name).read_bytes() for name in (CARD, WEIGHTS)}, model, device)
@@ -115,10 +130,7 @@ def load_model(path: str | Path, model: ModelFactory | None = None, device: str 
 
 def model_files(task: Task | GeneratedTask, module: nn.Module) -> ModelFiles:
     objective = task.objective if isinstance(task, Task) else Regression()
-    return files_of(module, task.model, objective, task.encoder)
-
-
-def files_of(module: nn.Module, factory: ModelFactory, objective: Objective, encoder: Encoder | None) -> ModelFiles:
+    factory, encoder = task.model, task.encoder
     card = {
         "format": FORMAT,
         "kind": objective.kind,

@@ -17,7 +17,6 @@ from scipy.stats import spearmanr
 from adc_gym.experiments.plots import draw_band, figure
 from adc_gym.experiments.pool import PoolEpisode, configure_pool
 from adc_gym.experiments.statistics import interval
-from adc_gym.learning.reading import ModelCandidates
 from adc_gym.pickers._candidates import apply_picker, get_picker
 from adc_gym.rambo.samples import draw_subset
 from adc_gym.rambo.selector import Rambo
@@ -69,7 +68,7 @@ def one_seed(task, keywords, studies, seed):
         if isinstance(picker, Rambo):
             picks = selector.select(picker, take, unlabelled, count, samples)
         else:
-            candidates = ModelCandidates(learner, take, unlabelled)
+            candidates = learner.candidates(take, unlabelled)
             picks = unlabelled[apply_picker(get_picker(picker), candidates, count, np.random.default_rng(seed))]
         episode = new_episode(count)
         episode.buy(picks, episode.left)

@@ -8,8 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
+from adc_gym.agents._making import make_agent
 from adc_gym.env import AdaptiveCollectEnv
-from adc_gym.experiments.loop import make_agent, play
+from adc_gym.experiments.loop import play
 from adc_gym.experiments.plots import figure
 
 

@@ -4,6 +4,7 @@ The run has a single update, so this is what it takes to start training, plus a 
 """
 
 import argparse
+import contextlib
 import io
 import os
 import subprocess
@@ -34,6 +35,16 @@ def write_folder(path: Path, count: int) -> None:
             (folder / f"{index}.jpg").write_bytes(buffer.getvalue())
 
 
+def timed(line: str) -> str:
+    """The seconds and the peak memory of an `adc` command."""
+    start = time.perf_counter()
+    process = subprocess.Popen([sys.executable, "-m", "adc_gym", *line.split()], stdout=subprocess.DEVNULL)
+    _, process.returncode, usage = os.wait4(process.pid, 0)
+    if process.returncode:
+        sys.exit(f"adc {line} failed")
+    return f"{time.perf_counter() - start:.1f} s, {usage.ru_maxrss / 2**20:.2f} GB"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=1_000_000)
@@ -43,13 +54,8 @@ def main() -> None:
         for count in (most // 10, most):
             with tempfile.TemporaryDirectory() as scratch:
                 write(Path(scratch, name), count)
-                command = [sys.executable, "-m", "adc_gym", "run", "--data", name, "--steps", "1", "--updates", "1"]
-                start = time.perf_counter()
-                process = subprocess.Popen(command, cwd=scratch, stdout=subprocess.DEVNULL)
-                _, process.returncode, usage = os.wait4(process.pid, 0)
-                if process.returncode:
-                    sys.exit("the run failed")
-                print(f"{count:,} {name}: {time.perf_counter() - start:.1f} s, {usage.ru_maxrss / 2**20:.2f} GB")
+                with contextlib.chdir(scratch):
+                    print(f"{count:,} {name}: {timed(f'run --data {name} --steps 1 --updates 1')}")
 
 
 if __name__ == "__main__":

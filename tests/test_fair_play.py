@@ -8,7 +8,8 @@ import torch
 from helpers import blobs, finish, make
 
 import adc_gym
-from adc_gym.experiments.loop import make_agent, play
+from adc_gym.agents._making import make_agent
+from adc_gym.experiments.loop import play
 from adc_gym.names import builtin_names
 
 every_agent = pytest.mark.parametrize("agent", builtin_names("agent"))

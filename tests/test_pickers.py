@@ -18,7 +18,6 @@ from torch import nn
 
 import adc_gym
 from adc_gym import InputError, pick
-from adc_gym.learning.reading import ModelCandidates
 from adc_gym.names import builtin_names
 
 every_picker = pytest.mark.parametrize("picker", builtin_names("picker"))
@@ -148,7 +147,7 @@ def test_a_picker_does_not_bias_the_estimate(estimator):
 def test_dropout_sampling_freezes_batch_norm_and_restores_modes():
     learner = finish(blobs(), "equal", update="paper-adam", updates=5).episodes.simulation.learner
     before = (copy.deepcopy(learner.model.state_dict()), [module.training for module in learner.model.modules()])
-    candidates = ModelCandidates(learner, blobs().pool.take_inputs, np.arange(30))
+    candidates = learner.candidates(blobs().pool.take_inputs, np.arange(30))
     plain, samples = candidates.probabilities(), candidates.samples()
     assert samples.std(0).min() > 0
     assert samples.mean(0) == pytest.approx(plain, abs=0.1)
@@ -200,4 +199,4 @@ def test_a_transformers_dropout_is_sampled_too():
         return nn.Sequential(nn.Unflatten(1, (2, 2)), layer, nn.Flatten(), nn.Linear(4, 2))
 
     learner = finish(blobs(model=network), "equal", updates=2).episodes.simulation.learner
-    assert ModelCandidates(learner, blobs().pool.take_inputs, np.arange(30)).samples().std(0).max() > 1e-4
+    assert learner.candidates(blobs().pool.take_inputs, np.arange(30)).samples().std(0).max() > 1e-4

@@ -26,8 +26,10 @@ _DATA: dict[str, dict[str, Any]] = {
         "action": "extend",
         "help": "one column, or several to cross: race,sex (default: source, else the label)",
     },
-    "source_pattern": {"help": "for detection: a regular expression that finds the source in a file's name"},
-    "source_table": {"help": "for detection: a table of image and source"},
+    "source_pattern": {
+        "help": "for detection and campaigns on folders: a regular expression that finds the source in a file's name"
+    },
+    "source_table": {"help": "for the same: a table of image and source"},
     "split_column": {"help": "holds train or test (default: split, if present)"},
     "test_data": {"help": "a second file or folder to test on"},
     "test_share": {"type": float, "help": "held out per source without a split (default: 0.2, at most 2,000)"},
@@ -56,9 +58,12 @@ def add_task_options(parser: argparse.ArgumentParser) -> None:
         "--model", help="cnn, plain-cnn, mlp, linear, a pretrained backbone, a detector, or module:attribute"
     )
     group.add_argument("--prices", type=prices, help="SOURCE=PRICE,... per label; others cost 1")
-    group = parser.add_argument_group("with --data")
-    for name, keywords in _DATA.items():
-        group.add_argument(f"--{name.replace('_', '-')}", **keywords)
+    add_data_options(parser.add_argument_group("with --data"), _DATA)
+
+
+def add_data_options(parser: Any, names: Iterable[str]) -> None:
+    for name in names:
+        parser.add_argument(f"--{name.replace('_', '-')}", **_DATA[name])
 
 
 def task_from(arguments: argparse.Namespace) -> Any:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from typing import NoReturn
 
-from adc_gym.cli import compare, pool
+from adc_gym.cli import campaign, compare, pool
 from adc_gym.errors import InputError, RunFailed, RunFailedWarning
 
 
@@ -23,6 +23,7 @@ def make_parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(required=True, metavar="command")
     compare.add_commands(commands)
     pool.add_commands(commands)
+    campaign.add_commands(commands)
     return parser
 
 

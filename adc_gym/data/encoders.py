@@ -14,14 +14,16 @@ from adc_gym.data.backbones import FeatureRows, image_backbone, text_backbone
 from adc_gym.data.cells import to_codes, to_days, to_numbers, to_text
 from adc_gym.data.images import ImageColumn, is_image_cell, list_images
 from adc_gym.data.questions import QuestionEncoder
-from adc_gym.data.split import Rows, ragged_range
+from adc_gym.data.ragged import ragged_range
+from adc_gym.data.split import Rows
 from adc_gym.data.tables import Table, read_table
-from adc_gym.errors import InputError
+from adc_gym.errors import InputError, require_count
 
 MAX_CATEGORIES = 100  # Per column; rarer values share the code of unseen ones.
 NUM_BUCKETS = 2**16
 NUM_TOKENS = 256
 LARGEST_DEFAULT_SIDE = 64
+_DETECTION_SIDE = 320
 
 
 @dataclass(frozen=True)
@@ -212,6 +214,22 @@ class ArrayEncoder:
 
 ColumnEncoder = ImageEncoder | TableEncoder | QuestionEncoder
 Encoder = ColumnEncoder | ArrayEncoder
+
+
+def fit_encoder(
+    table: Table, pool: np.ndarray, kinds: Mapping[str, str], side: int | None, backbone: str | None
+) -> ImageEncoder | TableEncoder:
+    if side is not None:
+        require_count("image_size", side)
+    if image := next((name for name, kind in kinds.items() if kind == "image"), None):
+        return ImageEncoder.fit(table.rows(pool), image, side, backbone)
+    return TableEncoder.fit(table, pool, kinds, backbone)
+
+
+def square_images(size: int | None) -> ImageEncoder:
+    """For detection."""
+    require_count("image_size", _DETECTION_SIDE if size is None else size, least=64)
+    return ImageEncoder("image", size or _DETECTION_SIDE, size or _DETECTION_SIDE)
 
 
 def encoder_to_json(encoder: Encoder) -> dict[str, Any]:

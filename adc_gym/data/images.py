@@ -44,7 +44,11 @@ class ImageColumn:
 
     def name(self, row: int) -> str:
         """The path as the table gives it, or else the row's number."""
-        return str(self._cells[row] if isinstance(self._cells[row], str | Path) else self._table.frame.index[row])
+        cell = self._cells[row]
+        cell = cell.get("path") if isinstance(cell, dict) else cell
+        return (
+            str(cell).strip().replace("\\", "/") if isinstance(cell, str | Path) else str(self._table.frame.index[row])
+        )
 
     def check_files(self) -> None:
         """Report a missing file before any training starts."""
@@ -56,7 +60,7 @@ class ImageColumn:
 
     def read(self, row: int, at_least: int | None = None) -> Image.Image:
         """`at_least` lets a large JPEG be decoded at a smaller size, which is much faster."""
-        with self._open(row) as image:
+        with self.open(row) as image:
             if at_least:
                 image.draft(None, (2 * at_least, 2 * at_least))
             return _to_rgb(ImageOps.exif_transpose(image))
@@ -75,7 +79,7 @@ class ImageColumn:
         return os.path.join(self._table.folder, str(cell).strip().replace("\\", "/"))
 
     @contextmanager
-    def _open(self, row: int) -> Iterator[Image.Image]:
+    def open(self, row: int) -> Iterator[Image.Image]:
         source = self.source(row)
         try:
             with source.copy() if isinstance(source, Image.Image) else Image.open(source) as image:

@@ -8,6 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from adc_gym.data.ragged import ragged_range
+
 
 class Rows(Protocol):
     """Anything that gives a stacked array or tensor for an array of ids: an array, or a lazy reader."""
@@ -80,9 +82,3 @@ def ranks_within(sources: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     ranks = np.empty(len(sources), np.int64)
     ranks[shuffle_by_source(sources, rng)] = ragged_range(np.bincount(sources))
     return ranks
-
-
-def ragged_range(lengths: np.ndarray) -> np.ndarray:
-    """`range(n)` for each length, joined: [2, 3] gives [0, 1, 0, 1, 2]."""
-    ends = lengths.cumsum()
-    return np.arange(lengths.sum()) - (ends - lengths).repeat(lengths)

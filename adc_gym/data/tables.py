@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,7 @@ import pyarrow.parquet
 
 from adc_gym.errors import InputError
 
+Data: TypeAlias = str | Path | pd.DataFrame
 MAX_TEXT_BYTES = 2 * 2**30
 MAX_PARQUET_BYTES = 8 * 2**30  # Uncompressed.
 MAX_ROWS = 20_000_000
@@ -64,11 +66,7 @@ def listed(names: Collection[object], most: int = 40) -> str:
 
 
 def read_table(
-    data: str | Path | pd.DataFrame,
-    expected: Collection[str] = (),
-    *,
-    encoding: str | None = None,
-    decimal: str | None = None,
+    data: Data, expected: Collection[str] = (), *, encoding: str | None = None, decimal: str | None = None
 ) -> Table:
     """Read a file, or wrap a DataFrame. A file's rows are numbered from 1, below the header.
 

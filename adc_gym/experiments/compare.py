@@ -6,13 +6,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
+from adc_gym.agents._making import AgentSpec
 from adc_gym.data.boxes.export import FORMATS
 from adc_gym.errors import InputError, RunFailed, RunFailedWarning, require_choice, require_count
 from adc_gym.experiments.comparison import Comparison
 from adc_gym.experiments.executors import Failure, Job
 from adc_gym.experiments.export import export_collected, require_boxes
 from adc_gym.experiments.folder import run_name
-from adc_gym.experiments.loop import AgentRun, AgentSpec
+from adc_gym.experiments.loop import AgentRun
 from adc_gym.experiments.result import Result
 from adc_gym.experiments.sweep import sweep
 from adc_gym.learning.devices import choose_device

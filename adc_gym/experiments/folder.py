@@ -15,6 +15,7 @@ from filelock import FileLock, Timeout
 
 from adc_gym.errors import InputError
 from adc_gym.experiments.result import Result
+from adc_gym.files import write_atomically
 from adc_gym.spreadsheet import to_csv
 from adc_gym.trained import ModelFiles
 
@@ -28,12 +29,6 @@ def run_name(name: str, budget: float, seed: int) -> str:
     if safe != name:
         safe += "-" + hashlib.sha256(name.encode()).hexdigest()[:6]
     return f"{safe}-budget{budget:.12g}-seed{seed}"
-
-
-def write_atomically(path: Path, content: bytes) -> None:
-    partial = path.with_name(f".{path.name}.partial")
-    partial.write_bytes(content)
-    partial.replace(path)
 
 
 class Folder:

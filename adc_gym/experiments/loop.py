@@ -1,7 +1,6 @@
 """The one run loop: an agent plays an episode."""
 
 import copy
-import inspect
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, dataclass
@@ -10,33 +9,20 @@ from typing import Any
 import numpy as np
 
 from adc_gym.agents import Agent, Context
+from adc_gym.agents._making import AgentSpec, make_agent
 from adc_gym.env import AdaptiveCollectEnv
 from adc_gym.errors import InputError
 from adc_gym.experiments.fingerprint import describe_code
 from adc_gym.experiments.result import Result, curve_point, make_result, worst_and_mean
-from adc_gym.names import name_of, resolve
+from adc_gym.names import name_of
 from adc_gym.pickers._candidates import get_picker
 from adc_gym.settings import AnyTask
 from adc_gym.simulation import DataSimulation
 from adc_gym.tasks.task import Task
 from adc_gym.trained import ModelFiles, model_files
 
-AgentSpec = str | Agent | Callable[[], Agent]
 CURVE_POINTS = 10
 _AGENTS_MAY_SET = ("estimator", "refresh_every", "subset_size")
-
-
-def make_agent(spec: AgentSpec) -> Agent:
-    """From a name, a class, a factory or an agent."""
-    agent: Any = resolve("agent", spec) if isinstance(spec, str) else spec
-    if inspect.isclass(agent) or (callable(agent) and not hasattr(agent, "act")):
-        try:
-            agent = agent()
-        except TypeError as error:
-            raise InputError(f"cannot build the agent {spec!r} without arguments: {error}") from error
-    if not callable(getattr(agent, "act", None)):
-        raise InputError(f"{spec!r} is not an agent: it needs a method act(observation)")
-    return agent
 
 
 def play(env: AdaptiveCollectEnv, agent: Agent, seed: int) -> Iterator[int]:

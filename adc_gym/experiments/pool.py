@@ -17,7 +17,6 @@ from adc_gym.experiments.result import Result, curve_point, make_result
 from adc_gym.learning.collection import Collection
 from adc_gym.learning.devices import PrivateRandomness
 from adc_gym.learning.learner import Learner
-from adc_gym.learning.reading import ModelCandidates
 from adc_gym.pickers._candidates import Picker, apply_picker, get_picker
 from adc_gym.rambo.selector import Rambo, Selector
 from adc_gym.settings import AnyTask, Settings, configure, load_task, make_trainer, market
@@ -141,7 +140,7 @@ class PoolEpisode:
                 picks = selector.select(picker, take, index, count) if len(index := self.unlabelled()) else index
             else:
                 index = self.unlabelled()
-                picks = index[apply_picker(picker, ModelCandidates(learner, take, index), count, self.rng)]
+                picks = index[apply_picker(picker, learner.candidates(take, index), count, self.rng)]
         self.buy(picks, allowance)
 
     @property

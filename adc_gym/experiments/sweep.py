@@ -14,8 +14,9 @@ from tqdm import tqdm
 from adc_gym.errors import InputError, require_count
 from adc_gym.experiments.executors import Failure, Job, Outcome, attempt, in_processes, on_ray
 from adc_gym.experiments.fingerprint import describe_task
-from adc_gym.experiments.folder import Folder, locked, run_name, write_atomically
+from adc_gym.experiments.folder import Folder, locked, run_name
 from adc_gym.experiments.result import Result
+from adc_gym.files import write_atomically
 from adc_gym.learning.devices import PrivateRandomness
 from adc_gym.settings import AnyTask
 from adc_gym.spreadsheet import to_csv

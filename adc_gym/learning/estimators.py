@@ -4,7 +4,7 @@ from typing import Protocol
 
 import numpy as np
 
-from adc_gym.data.split import ragged_range
+from adc_gym.data.ragged import ragged_range
 from adc_gym.learning.shelves import PROBE_EVERY, Shelves, count_probes, is_probe
 
 ESTIMATORS = ("empirical", "fresh", "held-out", "none")

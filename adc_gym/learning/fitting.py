@@ -35,10 +35,11 @@ class Trainer:
             allow_bfloat16=self.allow_bfloat16,
         )
 
-    def fit(self, collection: Collection, num_updates: int, seed: int) -> Learner:
-        """No item is ever new to such a model, so it has no noise model."""
+    def fit(self, collection: Collection, num_updates: int, seed: int, trust: np.ndarray | None = None) -> Learner:
+        """No item is ever new to such a model, so it has no noise model; `trust` may weigh the positions instead."""
         with PrivateRandomness(seed, self.device).active():
             learner = replace(self, rule=replace(self.rule, robust=False)).start(collection, num_updates, seed)
+            learner.trust = None if trust is None else torch.from_numpy(trust).float().to(self.device)
             learner.train(0, num_updates)
         return learner
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -11,11 +12,12 @@ from adc_gym.data.split import Split
 from adc_gym.learning.augment import augment, is_image, keeps_identity
 from adc_gym.learning.collection import Collection
 from adc_gym.learning.mixtures import make_mixture
-from adc_gym.learning.noise import NoiseModel, likelihood_ratios
+from adc_gym.learning.noise import NoiseModel
+from adc_gym.learning.reading import ModelCandidates
 from adc_gym.learning.rules import UpdateRule
 from adc_gym.learning.runner import Runner
 from adc_gym.learning.weights import Weights
-from adc_gym.tasks.objectives import Classification, Objective, as_logits, bounded
+from adc_gym.tasks.objectives import Objective, as_logits, bounded
 
 _MIRROR_CHECKS = (0.1, 0.2, 0.4)  # Shares of the updates.
 _UPDATES_AT_ONCE = 16  # Batches drawn and augmented together, which shares the cost of each call.
@@ -28,6 +30,7 @@ class Learner:
 
     Attributes:
         weights: The last weights and their average.
+        trust: The weight of each position's label in training; None while all count fully.
     """
 
     def __init__(
@@ -61,7 +64,7 @@ class Learner:
         self._mirror_checks = [share * num_updates for share in checks]
         self.noise = NoiseModel(self.shelves.shape[1], num_classes)
         self._met = np.zeros(self.shelves.shape[1], np.int64)
-        self._trust: Tensor | None = None
+        self.trust: Tensor | None = None
         self._trusted_at = 0
         self.objective, self._adapted_at = objective, 0
         self._adapt()
@@ -88,7 +91,7 @@ class Learner:
                 self._check_mirrors()
                 inputs = augment(inputs, self.mirrors[labels], self._generator)
             inputs = self.runner.convert(inputs)
-            trust = None if self._trust is None else self._trust.take(positions)
+            trust = None if self.trust is None else self.trust.take(positions)
             for first in range(0, len(positions), size):
                 batch = slice(first, first + size)
                 losses = self._update(inputs[batch], labels[batch], None if trust is None else trust[batch])
@@ -99,39 +102,23 @@ class Learner:
         """The difficulty and the trust of the newest items on the shelves, which nothing has trained on."""
         owners, places = self.shelves.newest(shelves, amounts)
         self._met[shelves] = self.shelves.counts[shelves]
-        bought = self.collection.labels
-        others = bought[:: max(len(bought) // 24, 1)]
-
-        def judge(outputs: Tensor, labels: Tensor) -> Tensor:
-            difficulties = self.objective.assess(outputs, labels)[1][:, None, None]
-            chance = self.objective.chance_losses(outputs, labels, others) if self.rule.robust else None
-            return (
-                difficulties if chance is None else torch.cat([difficulties.expand(-1, chance.shape[1], 1), chance], 2)
-            )
-
+        judge = partial(self.objective.judge, bought=self.collection.labels if self.rule.robust else None)
         positions = self.shelves.starts[owners] + places
-        judged = self._judged(self.model, positions, judge).astype(float)
-        difficulties, trust = judged[:, 0, 0], np.ones(len(judged))
-        if judged.shape[2] > 1:
-            ratios = np.hstack([likelihood_ratios(each[:, 1], each[:, 2:]) for each in judged.swapaxes(0, 1)])
-            for source in shelves[amounts > 0]:
-                trust[owners == source] = self.noise.add(source, ratios[owners == source])
+        difficulties, trust = self.noise.weigh(owners, self._judged(self.model, positions, judge))
+        if self.rule.robust:
             self._weigh(positions, trust)
-            if not isinstance(self.objective, Classification):
-                # Without classes, a random label that happens to lie near the truth is trusted and inflates the error.
-                difficulties *= (1 - self.noise.rates[owners]) ** 3
         return difficulties, trust
 
     def _weigh(self, positions: np.ndarray, trust: np.ndarray) -> None:
         """Record the trust in new items. That in all items is revised whenever there are 5% more."""
         if not self.noise.rates.any():
-            self._trust = None
+            self.trust = None
             return
-        if self._trust is None or len(self.collection) > 1.05 * self._trusted_at:
+        if self.trust is None or len(self.collection) > 1.05 * self._trusted_at:
             self._trusted_at = len(self.collection)
-            self._trust = torch.ones(self.shelves.capacity, device=self.collection.device)
+            self.trust = torch.ones(self.shelves.capacity, device=self.collection.device)
             positions, trust = self.noise.trust(self.shelves.starts)
-        self._trust[positions] = torch.from_numpy(trust).to(self._trust)
+        self.trust[positions] = torch.from_numpy(trust).to(self.trust)
 
     def _check_mirrors(self) -> None:
         """The model has never seen a class mirrored until that class passes, so the test is out of sample."""
@@ -176,6 +163,11 @@ class Learner:
                 inputs, labels = self.collection.take(chunk)
                 parts.append(judge(self.objective.outputs(model, self.runner.convert(inputs), labels), labels))
         return torch.cat(parts).float().cpu().numpy()
+
+    def candidates(self, take_inputs: Callable[[np.ndarray], Tensor], index: np.ndarray) -> ModelCandidates:
+        return ModelCandidates(
+            self.model, self.objective, self.runner, take_inputs, index, lambda: self.collection.inputs
+        )
 
     def score(self, split: Split, *, exact: bool = False) -> np.ndarray:
         """Each source's score on a split; NaN for a source without items. `exact` forces float32."""

@@ -7,7 +7,7 @@ which softening its beliefs explains. Random labels strike its surest answers ju
 
 import numpy as np
 
-from adc_gym.data.split import ragged_range
+from adc_gym.data.ragged import ragged_range
 
 # Beliefs are softmax(-sharpness x loss) over candidate labels. The range covers an overconfident
 # classifier at one end and a precise regression at the other.
@@ -46,7 +46,7 @@ class NoiseModel:
     """
 
     def __init__(self, num_sources: int, num_classes: int) -> None:
-        self._many_classes = num_classes >= 4
+        self._num_classes = num_classes
         self._weight = np.zeros(num_sources)
         self.rates = np.zeros(num_sources)
         self._sharpness = np.zeros(num_sources, int)
@@ -54,6 +54,19 @@ class NoiseModel:
         self._updated_at = np.ones(num_sources)
         self._ratios: list[list[np.ndarray]] = [[] for _ in range(num_sources)]
         self._num_items = 0
+
+    def weigh(self, sources: np.ndarray, judged: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The difficulty and the trust of new items, from `Objective.judge`."""
+        judged = judged.astype(float)
+        difficulties, trust = judged[:, 0, 0], np.ones(len(judged))
+        if judged.shape[2] > 1:
+            ratios = np.hstack([likelihood_ratios(each[:, 1], each[:, 2:]) for each in judged.swapaxes(0, 1)])
+            for source in np.unique(sources):
+                trust[sources == source] = self.add(source, ratios[sources == source])
+            if not self._num_classes:
+                # Without classes, a random label that happens to lie near the truth is trusted and inflates the error.
+                difficulties *= (1 - self.rates[sources]) ** 3
+        return difficulties, trust
 
     def add(self, source: int, ratios: np.ndarray) -> np.ndarray:
         """Weigh new items of one source, in order of arrival, and return their trust.
@@ -81,7 +94,7 @@ class NoiseModel:
         # memorised a hard source looks the same, so then the labels get the benefit of the doubt.
         stated = evidence[_AS_STATED:]
         sharpness, rate = divmod(int(stated.argmax()), len(_RATES))
-        skilled = self._many_classes and best > 0.3 * num_items
+        skilled = self._num_classes >= 4 and best > 0.3 * num_items
         as_good = stated.max() > best - 1 and stated.max() - stated[:, 0].max() >= 2 * _LEAST_EVIDENCE
         return (
             (_AS_STATED + sharpness, _RATES[rate]) if skilled and as_good and _RATES[rate] > _LEAST_RATE else (0, 0.0)
@@ -90,9 +103,13 @@ class NoiseModel:
     def trust(self, starts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The positions of the noisy sources' items, given each shelf's start, and their trust."""
         noisy = np.flatnonzero(self.rates)
-        trusts = [self._trust(source, np.concatenate(self._ratios[source])) for source in noisy.tolist()]
+        trusts = [self.trust_in(source) for source in noisy.tolist()]
         counts = np.array([len(each) for each in trusts], int)
         return starts[noisy].repeat(counts) + ragged_range(counts), np.concatenate([np.zeros(0), *trusts])
+
+    def trust_in(self, source: int) -> np.ndarray:
+        """That of all of a source's items, by what is known now."""
+        return self._trust(source, np.concatenate(self._ratios[source]))
 
     def _trust(self, source: int, ratios: np.ndarray) -> np.ndarray:
         if not (rate := self.rates[source]):

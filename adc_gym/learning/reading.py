@@ -1,6 +1,7 @@
 """Reading a model's view of unlabelled inputs: probabilities, dropout samples and features."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -9,9 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from adc_gym.errors import InputError
-from adc_gym.learning.learner import Learner
 from adc_gym.learning.runner import Runner
-from adc_gym.tasks.objectives import as_logits
+from adc_gym.tasks.objectives import Objective, as_logits
 
 NUM_SAMPLES = 20
 
@@ -33,32 +33,40 @@ def outputs_and_features(model: Any, runner: Runner, inputs: Tensor) -> tuple[Te
     return outputs, (seen[-1] if seen else outputs).reshape(len(inputs), -1).float()
 
 
+@dataclass(frozen=True)
 class ModelCandidates:
-    """Items as a learner's model sees them. It is given a way to their inputs, and none to their labels."""
+    """Items as a model sees them. It is given a way to their inputs, and none to their labels."""
 
-    def __init__(self, learner: Learner, take_inputs: Callable[[np.ndarray], Tensor], index: np.ndarray) -> None:
-        self._learner, self._take, self._index = learner, take_inputs, index
+    _model: nn.Module
+    _objective: Objective
+    _runner: Runner
+    _take: Callable[[np.ndarray], Tensor]
+    _index: np.ndarray
+    _labelled_inputs: Callable[[], Tensor]
 
     def __len__(self) -> int:
         return len(self._index)
 
+    def outputs(self) -> Tensor:
+        return self._from_outputs(lambda outputs: outputs)
+
     def probabilities(self) -> Tensor:
-        return self._from_outputs(self._learner.objective.probabilities)
+        return self._from_outputs(self._objective.probabilities)
 
     def confidences(self) -> Tensor:
-        return self._from_outputs(self._learner.objective.confidences)
+        return self._from_outputs(self._objective.confidences)
 
     def features(self) -> Tensor:
         return self._read[1]
 
     def labelled_features(self) -> Tensor:
-        inputs = self._learner.collection.inputs
-        return ModelCandidates(self._learner, inputs.__getitem__, np.arange(len(inputs))).features()
+        inputs = self._labelled_inputs()
+        return replace(self, _take=inputs.__getitem__, _index=np.arange(len(inputs))).features()
 
     def samples(self) -> Tensor:
         """Dropout is on and everything else, batch norm included, stays in evaluation mode."""
-        self._learner.objective.probabilities(torch.zeros(1, 2))  # Raises unless there are classes.
-        model, runner = self._learner.model, self._learner.runner
+        self._objective.probabilities(torch.zeros(1, 2))  # Raises unless there are classes.
+        model, runner = self._model, self._runner
         dropouts = _dropouts(model)
         if not dropouts:
             raise InputError("this picker samples dropout masks, but the model has no dropout layer; add one")
@@ -83,22 +91,20 @@ class ModelCandidates:
         return samples.softmax(2)
 
     def _from_outputs(self, read: Callable[[Tensor], Tensor]) -> Tensor:
-        learner = self._learner
         if "_read" in self.__dict__ and self._read[0]:
             return read(torch.cat(self._read[0]))
-        with learner.runner.scoring(learner.model):  # Without features, which can be large.
+        with self._runner.scoring(self._model):  # Without features, which can be large.
             return torch.cat(
-                [read(learner.objective.predict(learner.model, learner.runner.convert(x))) for x in self._chunks()]
+                [read(self._objective.predict(self._model, self._runner.convert(x))) for x in self._chunks()]
             )
 
     @cached_property
     def _read(self) -> tuple[list[Tensor], Tensor]:
-        learner = self._learner
-        parts = [outputs_and_features(learner.model, learner.runner, chunk) for chunk in self._chunks()]
+        parts = [outputs_and_features(self._model, self._runner, chunk) for chunk in self._chunks()]
         return [outputs for outputs, _ in parts if outputs is not None], torch.cat([features for _, features in parts])
 
     def _chunks(self) -> Iterator[Tensor]:
-        size = self._learner.chunk_size
+        size = self._runner.chunk_size(self._take(self._index[:1]).shape[1:])
         return (self._take(self._index[start : start + size]) for start in range(0, len(self), size))
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from adc_gym.data.split import ragged_range
+from adc_gym.data.ragged import ragged_range
 
 # Every fourth place holds a probe: an item that always arrives at random, never through a picker,
 # and that the held-out estimator keeps out of training. Place 0 is left for training.

@@ -93,7 +93,7 @@ class Selector:
         return shortlist[picks]
 
     def _seen(self, take_inputs: Callable[[np.ndarray], Tensor], index: np.ndarray) -> ModelCandidates:
-        return ModelCandidates(self._learner, take_inputs, index)
+        return self._learner.candidates(take_inputs, index)
 
     def _describe(self, items: ModelCandidates) -> tuple[np.ndarray, np.ndarray]:
         """Candidates have no label, so every item's group is its predicted class."""

@@ -13,6 +13,7 @@ from adc_gym.budget import to_units
 from adc_gym.data.cells import to_text
 from adc_gym.data.encoders import NUM_BUCKETS, Encoder, TableEncoder
 from adc_gym.data.images import SPLIT_NAMES
+from adc_gym.data.roles import MAX_CLASSES, MAX_SOURCES
 from adc_gym.data.split import Rows, Split
 from adc_gym.data.tables import Table, listed
 from adc_gym.errors import InputError, require_choice
@@ -22,8 +23,6 @@ from adc_gym.tasks.models import IMAGE_MODELS, Architecture, OwnModel, image_mod
 from adc_gym.tasks.objectives import Classification, Metric, Objective, Regression, mean_loss
 from adc_gym.tasks.task import ModelFactory, Task
 
-MAX_SOURCES = 1000
-MAX_CLASSES = 10_000
 _BUILT_IN_MODELS = (*IMAGE_MODELS, "mlp", "linear")
 
 
@@ -75,20 +74,6 @@ class TaskOptions:
         return items.hold_out(self.test_share) if self.test_share else items.hold_out(0.2, most=2000)
 
 
-def looks_like_classes(values: np.ndarray, *, perceptual: bool) -> bool:
-    """Up to 20 different whole numbers are classes. For images and text, so is any full run from 0 or 1."""
-    distinct = np.unique(values)
-    if values.ndim > 1 or (distinct != distinct.round()).any():
-        return False
-    return len(distinct) <= 20 or (perceptual and distinct[0] <= 1 and bool((np.diff(distinct) == 1).all()))
-
-
-def class_values(names: Sequence[str]) -> tuple[str | int, ...]:
-    """Predictions give back whole numbers where the labels were whole numbers."""
-    whole = all(name.removeprefix("-").isdecimal() and str(int(name)) == name for name in names)
-    return tuple(map(int, names)) if whole else tuple(names)
-
-
 def assemble(
     options: TaskOptions,
     pool: Split,
@@ -110,7 +95,7 @@ def assemble(
         notes = [*notes, f"Classes found only among the test items: {listed([classes[c] for c in unseen])}"]
     prices = checked_prices(options.prices, source_names)
     num_outputs = len(classes) if classes else pool.take_labels(np.arange(1)).numel()
-    model = _model(options, pool, encoder, num_outputs, regression=classes is None)
+    model = choose_model(options, pool, encoder, num_outputs, regression=classes is None)
     return Task(
         options.name or "data",
         tuple(source_names),
@@ -168,7 +153,7 @@ def customise(task: Task | GeneratedTask, **changes: Any) -> Task | GeneratedTas
         return task
     if options.backbone or not isinstance(task.objective, Classification):
         raise InputError(f"the model {options.model!r} needs --data; {task.name} takes cnn, mlp or module:attribute")
-    model = _model(options, task.pool, task.encoder, len(task.objective.classes), regression=False)
+    model = choose_model(options, task.pool, task.encoder, len(task.objective.classes), regression=False)
     return replace(task, model=model, paper={**task.paper, "model": model})
 
 
@@ -205,7 +190,7 @@ def _objective(options: TaskOptions, classes: tuple[str | int, ...] | None) -> O
     return objective
 
 
-def _model(
+def choose_model(
     options: TaskOptions, pool: Split, encoder: Encoder | None, num_outputs: int, *, regression: bool
 ) -> ModelFactory:
     shape = pool.take_inputs(np.arange(1)).shape[1:]

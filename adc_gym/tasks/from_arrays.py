@@ -13,9 +13,10 @@ from torchvision.transforms.functional import pil_to_tensor
 
 from adc_gym.data.cells import to_codes
 from adc_gym.data.encoders import ArrayEncoder
+from adc_gym.data.roles import MAX_CLASSES, class_values, looks_like_classes
 from adc_gym.data.split import Split, as_tensor
 from adc_gym.errors import InputError
-from adc_gym.tasks.assemble import MAX_CLASSES, TaskOptions, assemble, class_values, looks_like_classes
+from adc_gym.tasks.assemble import TaskOptions, assemble
 from adc_gym.tasks.task import Task
 
 

@@ -3,22 +3,21 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from adc_gym.data.cells import missing_labels, share_of_numbers, to_codes, to_numbers, to_text
+from adc_gym.data.cells import missing_labels
 from adc_gym.data.columns import KINDS, column_kinds
-from adc_gym.data.encoders import ImageEncoder, TableEncoder
+from adc_gym.data.encoders import fit_encoder
 from adc_gym.data.images import read_folder
+from adc_gym.data.roles import name_labels, sources_of, targets_of
 from adc_gym.data.split import Split
-from adc_gym.data.tables import Table, listed, read_table
-from adc_gym.errors import InputError, require_count
-from adc_gym.tasks.assemble import MAX_SOURCES, TaskOptions, assemble, class_values, looks_like_classes, split_by_column
+from adc_gym.data.tables import Data, Table, listed, read_table
+from adc_gym.errors import InputError
+from adc_gym.tasks.assemble import TaskOptions, assemble, split_by_column
 from adc_gym.tasks.task import Task
-
-Data: TypeAlias = str | Path | pd.DataFrame
 
 
 def task_from_table(
@@ -57,8 +56,6 @@ def task_from_table(
         raise InputError("give either a split column or test data")
     if label in given:
         raise InputError(f"{label!r} is the label, so it cannot be an input; set its kind with --kind")
-    if image_size is not None:
-        require_count("image_size", image_size)
 
     notes: list[str] = []
     expected = [label, *(named or ["source"]), split_column or "split"]
@@ -73,10 +70,10 @@ def task_from_table(
     # Folders are named after classes, and a label that is named as the source can only be one.
     classes_only = label in named or (not isinstance(data, pd.DataFrame) and Path(data).expanduser().is_dir())
     kind = chosen.kind or ("classification" if classes_only else None)
-    targets, classes = _targets(tables, label, kind, perceptual=bool({"image", "text"} & set(kinds.values())))
+    targets, classes = targets_of(tables, label, kind, perceptual=bool({"image", "text"} & set(kinds.values())))
     if classes is None and label in sources:
         raise InputError(f"regression needs --source-column, from {listed(main.frame.columns.drop(label))}")
-    source_codes, source_names = _sources(tables, sources)
+    source_codes, source_names = sources_of(tables, sources)
 
     # The rows are split before anything is learnt from them. Inputs are attached once they are encoded.
     items = Split(targets, targets[: len(main)], np.arange(len(main)), source_codes[: len(main)])
@@ -92,11 +89,7 @@ def task_from_table(
     if not len(pool):
         raise InputError(f"{main.name} has no row whose {split!r} is 'train'")
 
-    encoder: ImageEncoder | TableEncoder
-    if image := next((name for name, kind in kinds.items() if kind == "image"), None):
-        encoder = ImageEncoder.fit(main.rows(pool.ids), image, image_size, chosen.backbone)
-    else:
-        encoder = TableEncoder.fit(main, pool.ids, kinds, chosen.backbone)
+    encoder = fit_encoder(main, pool.ids, kinds, image_size, chosen.backbone)
     inputs = [encoder.encode(table, device) for table in tables]
     described = [f"Label: {label}", f"Source: {' by '.join(sources)}"] + [
         f"{kind.capitalize()}: {listed(names)}"
@@ -116,8 +109,7 @@ def _read(data: Data, expected: Sequence[str], encoding: str | None, decimal: st
 
 
 def _labelled(table: Table, label: str, notes: list[str]) -> Table:
-    if label in table.class_names:  # Hugging Face writes -1 for "no label".
-        table.frame[label] = table.column(label).map(dict(enumerate(table.class_names[label])))
+    name_labels(table, label)
     missing = missing_labels(table.column(label))
     if missing.all():
         raise InputError(f"{table.name} has no labels in column {label!r}")
@@ -126,37 +118,3 @@ def _labelled(table: Table, label: str, notes: list[str]) -> Table:
     first = table.frame.index[int(missing.argmax())]
     notes.append(f"Left out for want of a label: {missing.sum()} of the rows of {table.name}, first row {first}")
     return table.rows(~missing)
-
-
-def _joined(tables: Sequence[Table], name: str) -> pd.Series:
-    columns = [table.column(name) for table in tables]
-    return columns[0] if len(columns) == 1 else pd.concat([to_text(column) for column in columns])
-
-
-def _targets(
-    tables: Sequence[Table], label: str, kind: str | None, *, perceptual: bool
-) -> tuple[np.ndarray, tuple[str | int, ...] | None]:
-    column = _joined(tables, label)
-    distinct = column.drop_duplicates()
-    share = share_of_numbers(distinct)
-    if kind == "regression" or (kind is None and (share == 1 or (share > 0.8 and len(distinct) > 20))):
-        values = np.concatenate([to_numbers(table, label)[0] for table in tables])
-        if kind or not looks_like_classes(values, perceptual=perceptual):
-            return values.astype(np.float32), None
-    codes, names = to_codes(column)
-    if len(tables) == 2 and not set(codes[: len(tables[0])]) & set(codes[len(tables[0]) :]):
-        raise InputError(f"{tables[0].name} and {tables[1].name} share no class; the labels are {listed(names)}")
-    return codes, class_values(names)
-
-
-def _sources(tables: Sequence[Table], columns: Sequence[str]) -> tuple[np.ndarray, list[str]]:
-    """Each row's source, and the names of the combinations that occur."""
-    codes, names = np.zeros(sum(map(len, tables)), np.int64), [""]
-    for column in columns:
-        own, values = to_codes(_joined(tables, column))
-        values.append("(blank)")
-        pairs, codes = np.unique(codes * len(values) + own % len(values), return_inverse=True)
-        if len(pairs) > MAX_SOURCES:
-            raise InputError(f"column {column!r} makes {len(pairs):,} sources; the limit is {MAX_SOURCES:,}")
-        names = [f"{names[pair // len(values)]} / {values[pair % len(values)]}" for pair in pairs]
-    return codes, [name.removeprefix(" / ") for name in names]

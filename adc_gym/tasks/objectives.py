@@ -102,6 +102,12 @@ class Objective:
         pairs = outputs.repeat_interleave(len(others), 0), torch.cat([others] * len(labels))
         return torch.cat([own, own, self._losses(*pairs).view(len(labels), -1)], 1)[:, None]
 
+    def judge(self, outputs: Tensor, labels: Tensor, bought: Tensor | None) -> Tensor:
+        """Each item's difficulty, before its `chance_losses` if labels are to be doubted against those `bought`."""
+        difficulties = self.assess(outputs, labels)[1][:, None, None]
+        chance = None if bought is None else self.chance_losses(outputs, labels, bought[:: max(len(bought) // 24, 1)])
+        return difficulties if chance is None else torch.cat([difficulties.expand(-1, chance.shape[1], 1), chance], 2)
+
     def score(self, outputs: Tensor, labels: Tensor) -> float:
         return float(self.metric.compute(*self._paired(outputs, labels)))
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from adc_gym.data.split import ragged_range
+from adc_gym.data.ragged import ragged_range
 from adc_gym.errors import InputError
 
 MAX_BOXES = 2000  # Per image.

@@ -12,17 +12,16 @@ from adc_gym.data.boxes.box import BoxRows
 from adc_gym.data.boxes.folder import Annotated, labelled_rows, read_boxes
 from adc_gym.data.boxes.sources import image_sources
 from adc_gym.data.cells import to_codes
-from adc_gym.data.encoders import ImageEncoder
+from adc_gym.data.encoders import ImageEncoder, square_images
 from adc_gym.data.split import Split
 from adc_gym.data.tables import Table
-from adc_gym.errors import InputError, require_choice, require_count
+from adc_gym.errors import InputError, require_choice
 from adc_gym.tasks.assemble import TaskOptions, check_splits, checked_prices, default_budget, own_model, split_by_column
 from adc_gym.tasks.detection import torchvision_models
 from adc_gym.tasks.detection.objective import Detection
 from adc_gym.tasks.models import Architecture
 from adc_gym.tasks.task import ModelFactory, Task
 
-IMAGE_SIZE = 320
 # The paper's schedule for its cameras (Appendix B.2). The rate, the batch and the estimate are our choices.
 CAMERA_SCHEDULE = {
     "budget": 2500,
@@ -95,11 +94,6 @@ def task_from_boxes(
     return detection_task(
         chosen, tables[0], pool, test, names, Detection(classes=classes), encoder, CAMERA_SCHEDULE, notes
     )
-
-
-def square_images(size: int | None) -> ImageEncoder:
-    require_count("image_size", IMAGE_SIZE if size is None else size, least=64)
-    return ImageEncoder("image", size or IMAGE_SIZE, size or IMAGE_SIZE)
 
 
 def detection_task(

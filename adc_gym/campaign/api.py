@@ -1,0 +1,310 @@
+"""`Campaign`: what the command line does, as one method each. Every call stands alone, so nothing need stay running."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, fields, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from adc_gym.campaign import folders, handout, ledger, report, setting, stocking, tables
+from adc_gym.campaign.intake import ReadOptions, read_pool
+from adc_gym.campaign.items import fetch
+from adc_gym.campaign.returns import Returns
+from adc_gym.campaign.status import Status, is_behind, kept_estimates
+from adc_gym.campaign.store import Setup, Store, transaction
+from adc_gym.data.tables import Data, listed
+from adc_gym.errors import InputError, require_choice, require_count
+from adc_gym.files import write_atomically
+from adc_gym.spreadsheet import to_csv
+
+if TYPE_CHECKING:
+    from adc_gym.trained import TrainedModel
+
+_INHERITED = ("label_column", "source_column", "split_column", "id_column", "source_pattern")
+
+
+@dataclass(frozen=True, repr=False)
+class Receipt:
+    """What a call changed. Printing it gives the notes.
+
+    Attributes:
+        counts: For `add`, how many answers were `labelled`, `corrected`, `skipped`, `known`, `outdated` and `blank`.
+        training_error: Why the model could not be trained. The labels are kept all the same.
+    """
+
+    notes: list[str]
+    counts: dict[str, int] = field(default_factory=dict)
+    training_error: str | None = None
+
+    def __repr__(self) -> str:
+        return "\n".join(self.notes)
+
+
+@dataclass(frozen=True, repr=False)
+class Batch:
+    """Items to label. `counts` and `reasons` are by source."""
+
+    number: int
+    items: pd.DataFrame
+    counts: dict[str, int]
+    reasons: dict[str, str]
+    notes: list[str]
+
+    def __repr__(self) -> str:
+        width = max(map(len, self.counts))
+        lines = [f"  {name:{width}} {count:5}  {self.reasons[name]}" for name, count in self.counts.items()]
+        return "\n".join([f"Batch {self.number}: {len(self.items)} items", *lines, *self.notes])
+
+
+class Campaign:
+    """The campaign in a folder. docs/campaigns.md is its manual.
+
+    Attributes:
+        started: What `init` found, on the object that it returns.
+    """
+
+    def __init__(self, folder: str | Path, *, device: str | None = None) -> None:
+        self.folder, self._device, self.started = Path(folder).expanduser(), device, Receipt([])
+        with transaction(self.folder):
+            pass
+
+    @classmethod
+    def init(
+        cls,
+        folder: str | Path,
+        data: Data,
+        *,
+        budget: float,
+        kind: str | None = None,
+        prices: Mapping[Any, float] | None = None,
+        image_size: int | None = None,
+        seed: int = 0,
+        device: str | None = None,
+        **options: Any,
+    ) -> "Campaign":
+        """Start a campaign. Labels that `data` already has count towards the budget.
+
+        Args:
+            **options: `classes`, `agent`, `picker`, `model` and `updates`, and those of `ReadOptions`.
+        """
+        from adc_gym.campaign.encoding import with_encoder
+
+        require_count("seed", seed, least=0)
+        if kind is not None:
+            require_choice("kind", kind, ["classification", "regression", "detection"])
+        reading = _take_read_options(options)
+        inherited = {
+            name: value for name, value in asdict(replace(reading, source_table=None)).items() if name in _INHERITED
+        }
+        setup = setting.changed(Setup(kind or "", [], 0, seed=seed, reading=inherited), budget=budget, **options)
+        intake = read_pool(data, setup, reading, Path(folder).expanduser())
+        setting.check_classes(intake.setup)
+        intake = with_encoder(intake, image_size)
+        with transaction(Path(folder).expanduser(), create=True) as store:
+            store.setup = setup = intake.setup
+            store.record("started", json.dumps({"budget": budget, "classes": setup.classes}))
+            notes = stocking.stock(store, intake, reading.id_column, prices or {})
+            setting.check_learning(store)
+        campaign = cls(folder, device=device)
+        inputs = ", ".join(f"{name} ({kind})" for name, kind in setup.columns.items())
+        classes = f" of {listed(setup.classes, 12)}" * bool(setup.classes)
+        campaign.started = campaign._learn(Receipt([f"{setup.kind.capitalize()}{classes} from {inputs}", *notes]))
+        return campaign
+
+    def extend(self, data: Data, *, prices: Mapping[Any, float] | None = None, **options: Any) -> Receipt:
+        """Add items, and with them perhaps sources and labels. Items that are there already are passed over."""
+        from adc_gym.campaign.encoding import with_encoder
+
+        with transaction(self.folder, write=True) as store:
+            reading = _take_read_options(
+                store.setup.reading | {k: v for k, v in options.items() if v is not None}, all=True
+            )
+            intake = with_encoder(read_pool(data, store.setup, reading, self.folder), None)
+            store.setup = intake.setup
+            notes = stocking.stock(store, intake, reading.id_column, prices or {})
+        return self._learn(Receipt(notes))
+
+    def set(
+        self, *, prices: Mapping[Any, float] | None = None, images: str | Path | None = None, **changes: Any
+    ) -> Receipt:
+        """Change `budget`, `prices`, `agent`, `picker`, `model` or `updates`, add `classes`, or find `images`."""
+        from adc_gym.campaign.encoding import with_backbone
+
+        with transaction(self.folder, write=True) as store:
+            if images is not None:
+                folders.relocate(store, Path(images).expanduser())
+            old = store.setup
+            store.setup = new = with_backbone(setting.changed(old, **changes))
+            setting.check_classes(new)
+            setting.set_prices(store, prices or {})
+            retrain = (old.classes, old.model, old.updates) != (new.classes, new.model, new.updates)
+            if new != old:
+                given = {name: value for name, value in changes.items() if value is not None}
+                store.record("changed training" if retrain else "changed settings", str(given))
+            if retrain or new.picker != old.picker:
+                setting.check_learning(store)
+            ledger.check_budget(store)
+        return self._learn(Receipt([])) if retrain else Receipt([])
+
+    def next(
+        self, count: int, out: str | Path | None = None, *, format: str | None = None, scores: Data | None = None
+    ) -> Batch:
+        """Choose up to `count` items, and mark them as out for labelling.
+
+        Args:
+            out: A .csv, a .json for Label Studio or a .zip for CVAT.
+            scores: From your own trainer: `item_id`, and `loss` or a column of probabilities per class.
+        """
+        from adc_gym.campaign.request import request
+
+        require_count("count", count)
+        with handout.writing(out, format) as write, transaction(self.folder, write=True) as store:
+            made = request(store, int(count), scores, self._device)
+            notes = made.notes + write(store, made.items)
+            table = handout.with_ids(store, fetch(store, sorted(made.items), images=False)).assign(label=None)
+        return Batch(made.batch, table, made.counts, made.reasons, notes)
+
+    def rewrite(self, out: str | Path, batch: int | None = None, *, format: str | None = None) -> Receipt:
+        """Write the items still out in one batch, or in all, again."""
+        with handout.writing(out, format) as write, transaction(self.folder) as store:
+            return Receipt(write(store, ledger.outstanding(store, batch)))
+
+    def release(self, batch: int | None = None) -> Receipt:
+        """Return the items still out in one batch, or in all, to the pool, and their cost to the budget."""
+        with transaction(self.folder, write=True) as store:
+            return Receipt([f"Released {ledger.release(store, batch)} items"])
+
+    def add(self, data: Data, *, revert: bool = False, train: bool = True, **options: Any) -> Receipt:
+        """Record a file of labels, whole or not at all, and then train.
+
+        Args:
+            revert: Whether to take a label that an item had before it was corrected.
+            **options: `encoding`, `decimal` and `accept_empty`; see `Returns`.
+        """
+        with transaction(self.folder, write=True) as store:
+            returns, origin = (
+                Returns(store, **options),
+                "a DataFrame" if isinstance(data, pd.DataFrame) else Path(data).name,
+            )
+            if not (answers := returns.read(data)):
+                raise InputError(f"{origin} speaks of no item")
+            counts = ledger.accept(store, answers, origin, revert=revert)
+        summary = ", ".join(
+            f"{counts[name]} {text}" for name, text in ledger.OUTCOMES.items() if counts[name] or name == "labelled"
+        )
+        receipt = Receipt([summary, *returns.notes], {name: counts[name] for name in ledger.OUTCOMES})
+        return self._learn(receipt) if train else receipt
+
+    def skip(self, ids: Sequence[str]) -> Receipt:
+        """Never ask for these items, say because their images are damaged."""
+        return self.add(pd.DataFrame({"item_id": list(ids), "label": "(skip)"}), train=False)
+
+    def status(self) -> Status:
+        with transaction(self.folder) as store:
+            return Status.of(store)
+
+    def report(self, out: str | Path) -> None:
+        """Write the status as one HTML file."""
+        path = Path(out).expanduser()
+        if path.exists() and not path.read_bytes().startswith(report.MARK.encode()):
+            raise InputError(f"{path} exists and is not a report; choose another name")
+        write_atomically(path, report.render(self.folder.resolve().name, self.status()).encode())
+
+    def train(self) -> None:
+        """Build the model anew from the labels."""
+        from adc_gym.campaign.training import train
+
+        with transaction(self.folder) as store:
+            if store.setup.model == "none" or not store.num_labels:
+                raise InputError(
+                    "there are no labels yet" if store.setup.model != "none" else "this campaign trains no model"
+                )
+        train(self.folder, self._device)
+
+    def model(self) -> "TrainedModel":
+        """The model for all labels so far."""
+        from adc_gym.campaign.training import stored_model
+
+        self._catch_up()
+        with transaction(self.folder) as store:
+            model = stored_model(store, self._device)
+        assert model is not None
+        return model
+
+    def labels(self) -> pd.DataFrame:
+        """The labelled items: `item_id`, `source`, their own columns and `label`."""
+        with transaction(self.folder) as store:
+            return tables.item_table(store, only_labelled=True)
+
+    def items(self) -> pd.DataFrame:
+        """The same for all items, with their `state`."""
+        with transaction(self.folder) as store:
+            return tables.item_table(store, only_labelled=False)
+
+    def history(self) -> pd.DataFrame:
+        """Every change, oldest first."""
+        with transaction(self.folder) as store:
+            return tables.history_table(store)
+
+    def export(self, what: str, out: str | Path, *, format: str = "coco") -> None:
+        """Write `labels`, `items` or `history` to a .csv, or the `model` or boxed `labels` to a folder."""
+        require_choice("export", what, ["labels", "items", "history", "model"])
+        path = Path(out).expanduser()
+        if what == "model":
+            self._catch_up()
+        with transaction(self.folder) as store:
+            if what == "model":
+                _write_model(store, path)
+            elif path.suffix.lower() == ".csv":
+                handout.check_replaceable(store, path)
+                table = (
+                    tables.history_table(store)
+                    if what == "history"
+                    else tables.item_table(store, only_labelled=what == "labels")
+                )
+                labels = table["label"].map(lambda label: json.dumps(label) if isinstance(label, list) else label)
+                write_atomically(path, to_csv(table.assign(label=labels), mark=True))
+            elif what == "labels":
+                tables.export_labelled_images(store, path, format)
+            else:
+                raise InputError(f"{path} must end in .csv")
+
+    def _catch_up(self) -> None:
+        with transaction(self.folder) as store:
+            needed = is_behind(store) or not store.fact("model") or store.setup.model == "none"
+        if needed:
+            self.train()
+
+    def _learn(self, receipt: Receipt) -> Receipt:
+        """After labels are safe. Nothing that goes wrong here can take them back."""
+        try:
+            with transaction(self.folder) as store:
+                behind, estimated = is_behind(store), kept_estimates(store)
+            if not estimated:
+                from adc_gym.campaign.scoring import refresh
+
+                with transaction(self.folder, write=True) as store:
+                    refresh(store)
+            if behind:
+                self.train()
+        except Exception as error:
+            return replace(receipt, training_error=str(error) or type(error).__name__)
+        return receipt
+
+
+def _take_read_options(options: dict[str, Any], *, all: bool = False) -> ReadOptions:
+    names = [each.name for each in fields(ReadOptions)]
+    for name in options:
+        require_choice("option", name, names + ["classes", "agent", "picker", "model", "updates"] * (not all))
+    return ReadOptions(**{name: options.pop(name) for name in names if name in options})
+
+
+def _write_model(store: Store, folder: Path) -> None:
+    files = store.rows("SELECT name, content FROM model")
+    if folder.exists() and {each.name for each in folder.iterdir()} - {name for name, _ in files}:
+        raise InputError(f"{folder} holds other files; choose a new folder")
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, content in files:
+        write_atomically(folder / name, content)

@@ -1,0 +1,43 @@
+"""How a campaign's items become inputs."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from adc_gym.campaign.intake import Intake
+from adc_gym.campaign.store import Setup
+from adc_gym.data.encoders import MAX_CATEGORIES, TableEncoder, encoder_to_json, fit_encoder, square_images
+from adc_gym.errors import InputError
+from adc_gym.tasks.assemble import TaskOptions
+
+
+def with_encoder(intake: Intake, image_size: int | None) -> Intake:
+    """The first pool fixes how inputs are scaled. Later ones may add categories."""
+
+    setup, rows = intake.setup, np.arange(len(intake.table))
+    if "categories" in setup.encoder:
+        kinds = dict.fromkeys(setup.encoder["categories"], "categorical")
+        found = TableEncoder.fit(intake.table, rows, kinds, None).categories
+        joined = {
+            name: list(dict.fromkeys(old + found[name]))[:MAX_CATEGORIES]
+            for name, old in setup.encoder["categories"].items()
+        }
+        encoder = setup.encoder | {"categories": joined}
+    elif setup.encoder:
+        encoder = setup.encoder
+    elif setup.kind == "detection":
+        encoder = encoder_to_json(square_images(image_size))
+    else:
+        encoder = encoder_to_json(fit_encoder(intake.table, rows, setup.columns, image_size, _backbone(setup)))
+    return replace(intake, setup=replace(setup, encoder=encoder))
+
+
+def with_backbone(setup: Setup) -> Setup:
+    """After a change of model."""
+    if _backbone(setup) and not {"image", "text"} & set(setup.columns.values()):
+        raise InputError(f"the pretrained model {setup.model!r} needs a text or an image column")
+    return replace(setup, encoder=setup.encoder | {"backbone": _backbone(setup)})
+
+
+def _backbone(setup: Setup) -> str | None:
+    return None if setup.model == "none" or setup.kind == "detection" else TaskOptions(model=setup.model).backbone

@@ -1,0 +1,55 @@
+"""Item ids: the same for the same item whenever it is read, and unchanged by a spreadsheet."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from adc_gym.data.cells import to_text
+from adc_gym.data.tables import Table
+from adc_gym.errors import InputError
+
+# What a spreadsheet takes for a number, a date, a time or a truth value, unless it is a short whole number.
+_MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_FRAGILE = rf"(?i)[-+\d.,:/%$ ]+|[\d.]+e[-+]?\d+|true|false|(\d+[-/ ]?)?{_MONTH}[-/ ]?\d*|'.*"
+_WHOLE = r"0|[1-9]\d{0,10}"
+
+
+def row_ids(table: Table, cells: pd.DataFrame, column: str | None) -> list[str]:
+    """The user's own, or else a digest of the row. Equal rows are numbered apart."""
+    if column is None:
+        plain = cells[sorted(cells.columns)].apply(lambda each: each.str.strip())
+        digests = pd.util.hash_pandas_object(plain, index=False)
+        repeats = digests.groupby(digests.to_numpy()).cumcount().tolist()
+        return [
+            f"x{digest:016x}-{n}" if n else f"x{digest:016x}"
+            for digest, n in zip(digests.tolist(), repeats, strict=True)
+        ]
+    ids = to_text(table.column(column))
+    fragile = ids.str.fullmatch(_FRAGILE) & ~ids.str.fullmatch(_WHOLE)
+    for rows, problem in [
+        (ids.isna(), "is no id"),
+        (ids.duplicated(), "is also the id of an earlier row"),
+        (fragile, "would not survive a spreadsheet; leave out --id-column, and the column is still shown and exported"),
+    ]:
+        if len(bad := np.flatnonzero(rows.fillna(False))):
+            raise InputError(f"{table.place(column, bad[0])}: {table.column(column).iloc[bad[0]]!r} {problem}")
+    return ids.tolist()
+
+
+def path_ids(root: Path, paths: list[str], known: dict[Path, str]) -> tuple[list[str], str]:
+    """Each image's path below the folder that first brought it, and this folder's prefix.
+
+    Args:
+        known: The folders read before, with the prefix of their ids.
+    """
+    root, own = root.resolve(), ""
+    while known and own in ("", *known.values()):
+        own = f"{root.name}/" if not own else f"{own[:-1]}+/"
+    folders = [(f"{folder.as_posix()}/", prefix) for folder, prefix in [*known.items(), (root, own)]]
+    files = (f"{root.as_posix()}/{path}" for path in paths)
+    ids = [
+        next(prefix + file[len(start) :] for start, prefix in folders if file.startswith(start)).strip()
+        for file in files
+    ]
+    return ids, own

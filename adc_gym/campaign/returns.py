@@ -1,0 +1,133 @@
+"""Reading what labellers send back: our CSV, Label Studio's JSON, or COCO."""
+
+import json
+import zipfile
+from functools import partial
+from pathlib import Path
+from posixpath import splitext
+from typing import Any
+from urllib.parse import unquote
+
+import pandas as pd
+
+from adc_gym.campaign import label_studio
+from adc_gym.campaign.items import fetch
+from adc_gym.campaign.labels import Classes, column_labels
+from adc_gym.campaign.ledger import Answer
+from adc_gym.campaign.store import Store
+from adc_gym.data.boxes import coco
+from adc_gym.data.boxes.files import key
+from adc_gym.data.boxes.folder import MAX_JSON_BYTES
+from adc_gym.data.cells import to_text
+from adc_gym.data.images import ImageColumn
+from adc_gym.data.parsing import parsing
+from adc_gym.data.tables import Data, read_table
+from adc_gym.errors import InputError
+
+
+class Returns:
+    """Turns a file into answers, or raises at the first thing in it that does not fit the campaign.
+
+    Args:
+        accept_empty: Whether an image that a COCO file lists without boxes has been looked at and has none.
+    """
+
+    def __init__(
+        self, store: Store, *, encoding: str | None = None, decimal: str | None = None, accept_empty: bool = False
+    ) -> None:
+        self._store, self._setup, self._classes = store, store.setup, Classes(store.setup.classes)
+        self._encoding, self._decimal, self._accept_empty = encoding, decimal, accept_empty
+        self.notes: list[str] = []
+
+    def read(self, data: Data) -> list[Answer]:
+        if isinstance(data, pd.DataFrame) or (path := Path(data).expanduser()).suffix.lower() not in (".json", ".zip"):
+            return self._table(data)
+        answers = []
+        for document in _documents(path):
+            answers += self._label_studio(document, path) if isinstance(document, list) else self._coco(document, path)
+        return answers
+
+    def _item(self, place: str, *spellings: str) -> int:
+        for id in spellings:
+            if (number := self._store.value("SELECT number FROM items WHERE id = ?", id)) is not None:
+                return number
+        raise InputError(f"{place}: {spellings[0]!r} is not an item of this campaign")
+
+    def _size(self, item: int) -> tuple[int, int]:
+        return ImageColumn(fetch(self._store, [item]).table, str(self._setup.image_column)).read(0).size
+
+    def _table(self, data: Data) -> list[Answer]:
+        table = read_table(data, ["item_id", "label"], encoding=self._encoding, decimal=self._decimal)
+        ids, answers = to_text(table.column("item_id")).fillna("").tolist(), []
+        for row, (id, label) in enumerate(zip(ids, column_labels(table, "label", self._setup), strict=True)):
+            if id or label is not None:
+                place = f"{table.name}, row {table.frame.index[row]}"
+                answers.append(Answer(self._item(place, id, id.removeprefix("'"), id.removesuffix(".0")), label, place))
+        return answers
+
+    def _label_studio(self, tasks: list[Any], path: Path) -> list[Answer]:
+        answers, disputed = [], []
+        for index, task in enumerate(tasks, 1):
+            with parsing(f"{path}, entry {index},", "a Label Studio task of ours, exported as JSON (not JSON-MIN)"):
+                place = f"{path}, task {task.get('id', index)}"
+                item = self._item(place, str(task["data"]["item_id"]))
+                given = label_studio.labels(task, self._setup.kind, self._classes, place, partial(self._size, item))
+            answers.append(Answer(item, given[0], place))
+            disputed += [place] if any(other != given[0] for other in given) else []
+        if disputed:
+            self.notes.append(
+                f"Labellers disagree on {len(disputed)} items, first {disputed[0]}; ground truth or the newest counts"
+            )
+        return answers
+
+    def _coco(self, document: Any, path: Path) -> list[Answer]:
+        if not self._setup.image_column or self._setup.kind == "regression":
+            raise InputError(f"{path} is not a list of Label Studio tasks, and COCO cannot label these items")
+        with parsing(path, "COCO JSON"):
+            images = document["images"]
+            for image in images:
+                name = image["file_name"].replace("\\", "/")
+                plain = "/".join(part for part in key(name) if part != "default")
+                spellings = [name, splitext(name)[0], plain, splitext(plain)[0], unquote(splitext(plain)[0])]
+                image["item"] = self._item(str(path), *spellings)
+        answers = []
+        for image, boxes in zip(
+            images, coco.boxes_by_image(document, path, images, lambda each: self._size(each["item"])), strict=True
+        ):
+            place = f"{path}, image {image['file_name']!r}"
+            label: Any = self._classes.boxes(boxes, place)
+            if self._setup.kind == "classification":  # COCO has no tags, so any box names the class.
+                if len(names := {box[0] for box in label}) > 1:
+                    raise InputError(f"{place} has boxes of several classes, but an item has one")
+                label = next(iter(names), None)
+            elif not label and not self._accept_empty:
+                label = None
+            answers.append(Answer(image["item"], label, place))
+        if self._setup.kind == "detection" and (empty := sum(answer.label is None for answer in answers)):
+            self.notes.append(
+                f"COCO does not say whether the {empty} images without boxes were looked at; if so, pass --accept-empty"
+            )
+        return answers
+
+
+def _documents(path: Path) -> list[Any]:
+    """A JSON file, or those in a zip file as CVAT exports it."""
+    if not path.is_file():
+        raise InputError(f"there is no file {path}")
+    with parsing(path, "JSON, or a zip file with COCO JSON in it"):
+        if not zipfile.is_zipfile(path):
+            _check_size(path, path.stat().st_size)
+            return [json.loads(path.read_bytes())]
+        with zipfile.ZipFile(path) as archive:
+            members = [
+                each
+                for each in archive.infolist()
+                if each.filename.lower().endswith(".json") and "/." not in each.filename
+            ]
+            _check_size(path, sum(each.file_size for each in members))
+            return [json.loads(archive.read(each)) for each in members]
+
+
+def _check_size(path: Path, size: int) -> None:
+    if size > MAX_JSON_BYTES:
+        raise InputError(f"{path} is over the limit of 1 GB for annotation files; export fewer tasks")

@@ -1,0 +1,115 @@
+"""`adc campaign`."""
+
+import argparse
+import json
+import sys
+from dataclasses import asdict
+from typing import Any
+
+from adc_gym.cli import data, options
+from adc_gym.errors import InputError
+
+_READING = ("label_column", "source_column", "split_column", "source_pattern", "source_table", "encoding", "decimal")
+_FORMATS = ["csv", "label-studio", "cvat"]
+_OUT = "a .csv, a .json for Label Studio, or a .zip of images for CVAT"
+
+
+def add_commands(commands: Any) -> None:
+    steps = commands.add_parser("campaign", help="run a real labelling effort").add_subparsers(
+        required=True, metavar="step"
+    )
+
+    def step(name: str, text: str, action: Any, *, trains: bool = False) -> argparse.ArgumentParser:
+        parser = steps.add_parser(name, help=text, description=text)
+        parser.add_argument("folder", metavar="DIR", help="the campaign's folder")
+        if trains:
+            parser.add_argument("--device", help="(default: cuda if present)")
+        parser.set_defaults(command=lambda given: _run(action, given))
+        return parser
+
+    init = step("init", "start a campaign on a pool with no labels or some", None, trains=True)
+    data.add_data_options(init, ("kind", "columns", "image_size"))
+    init.add_argument("--seed", type=int, default=0)
+
+    parser = step("next", "choose the next batch and write it", lambda c, given: c.next(**given), trains=True)
+    parser.add_argument("--count", type=int, required=True)
+    parser.add_argument("--out", required=True, help=_OUT)
+    parser.add_argument("--format", choices=_FORMATS, help="(default: follows from --out)")
+    parser.add_argument("--scores", help="from your own trainer: item_id, and loss or a probability per class")
+
+    parser = step("add", "record labels, then train", lambda c, given: c.add(**given), trains=True)
+    parser.add_argument("data", metavar="FILE", help="the CSV filled in, Label Studio's JSON export, or COCO")
+    parser.add_argument("--accept-empty", action="store_true", help="images that COCO lists without boxes have none")
+    parser.add_argument("--revert", action="store_true", help="take labels that were corrected since")
+    parser.add_argument("--no-train", dest="train", action="store_false", help="only record them")
+    data.add_data_options(parser, ("encoding", "decimal"))
+
+    parser = step("status", "show the spending and each source's score", _status)
+    parser.add_argument("--json", action="store_true")
+    parser.add_argument("--html", metavar="FILE", help="also write a report")
+
+    parser = step("rewrite", "write the items that are still out again", lambda c, given: c.rewrite(**given))
+    parser.add_argument("--out", required=True, help=_OUT)
+    parser.add_argument("--format", choices=_FORMATS, help="(default: follows from --out)")
+    release = step("release", "give up on the items that are still out", lambda c, given: c.release(**given))
+    for each in (parser, release):
+        each.add_argument("--batch", type=int, help="(default: all)")
+    step("skip", "never ask for these items", lambda c, given: c.skip(**given)).add_argument(
+        "ids", nargs="+", metavar="ID"
+    )
+
+    extend = step("extend", "add items or sources", lambda c, given: c.extend(**given), trains=True)
+    for each in (init, extend):
+        each.add_argument("--data", required=True, help="a table, a folder of images, or a COCO, YOLO or VOC export")
+        data.add_data_options(each, _READING)
+        each.add_argument("--source", help="the source of all these items")
+        each.add_argument("--id-column", help="your own ids (default: a digest of each row, or an image's path)")
+
+    change = step("set", "change the budget or other settings", lambda c, given: c.set(**given), trains=True)
+    change.add_argument("--images", metavar="FOLDER", help="where the images have moved to")
+    for each in (init, change):
+        each.add_argument("--budget", type=float, required=each is init, help="in all, labels already made included")
+        each.add_argument("--classes", type=options.comma_list(str), help="car,bus,...")
+        each.add_argument("--agent", help=f"{options.names_help('agent')} (default: default)")
+        each.add_argument("--picker", help=f"{options.names_help('picker')} (default: random)")
+        each.add_argument("--model", help="as for adc run; none if you train your own")
+        each.add_argument("--updates", type=int, help="gradient steps in each training")
+    for each in (init, extend, change):
+        each.add_argument("--prices", type=data.prices, help="SOURCE=PRICE,... per label; others cost 1")
+
+    step("train", "build the model anew from the labels", lambda c, given: c.train(), trains=True)
+    parser = step("export", "write the labels, the model, all items or the history", _export, trains=True)
+    parser.add_argument("--labels", help="a .csv, or for boxes also a folder")
+    parser.add_argument("--format", choices=["coco", "yolo"], default="coco", help="of that folder (default: coco)")
+    for name, text in {"model": "a folder", "items": "a .csv", "history": "a .csv"}.items():
+        parser.add_argument(f"--{name}", help=text)
+
+
+def _run(action: Any, arguments: argparse.Namespace) -> int:
+    from adc_gym.campaign.api import Campaign
+
+    given = {name: value for name, value in vars(arguments).items() if name != "command"}
+    folder, device = given.pop("folder"), given.pop("device", None)
+    if action is None:
+        campaign = Campaign.init(folder, device=device, **given)
+        outcome: Any = campaign.started
+        print(outcome, campaign.status(), sep="\n\n")
+    elif text := str((outcome := action(Campaign(folder, device=device), given)) or ""):
+        print(text)
+    if error := getattr(outcome, "training_error", None):
+        print(f"adc: the labels are saved, but training failed: {' '.join(error.split())}", file=sys.stderr)
+    return 1 if error else 0
+
+
+def _status(campaign: Any, given: dict[str, Any]) -> Any:
+    if given["html"]:
+        campaign.report(given["html"])
+    return json.dumps(asdict(campaign.status()), indent=1) if given["json"] else campaign.status()
+
+
+def _export(campaign: Any, given: dict[str, Any]) -> None:
+    format = given.pop("format")
+    if not (wanted := {what: out for what, out in given.items() if out}):
+        raise InputError("say what to export: --labels, --model, --items or --history")
+    for what, out in wanted.items():
+        campaign.export(what, out, format=format)
