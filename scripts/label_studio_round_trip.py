@@ -133,7 +133,8 @@ def main() -> None:
             "LABEL_STUDIO_LOCAL_FILES_SERVING_ENABLED": "true",
             "LABEL_STUDIO_LOCAL_FILES_DOCUMENT_ROOT": str(Path("d/shared").resolve()),
         }
-        options = f"start --no-browser --internal-host 127.0.0.1 --port {PORT} --data-dir {scratch}/studio --enable-legacy-api-token"
+        options = f"start --no-browser --internal-host 127.0.0.1 --port {PORT}"
+        options += f" --data-dir {scratch}/studio --enable-legacy-api-token"
         options += f" --username {EMAIL} --password {token} --user-token {token}"
         server = subprocess.Popen(
             [program, *options.split()], env=os.environ | settings, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL

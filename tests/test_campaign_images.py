@@ -195,3 +195,24 @@ def test_a_damaged_image_is_named_and_can_be_skipped(tmp_path, photos):
         campaign.next(12, tmp_path / "batch.zip")
     campaign.skip(["north/3.png"])
     assert len(campaign.next(12, tmp_path / "batch.zip").items) == 11
+
+
+def test_exports_of_a_real_label_studio(tmp_path):
+    """scripts/label_studio_round_trip.py made them with version 1.23.2."""
+    fixtures = Path(__file__).parent / "fixtures"
+    for name in ("north/1", "north/empty", "north/skipped", "south/1", "south/turned café"):
+        write(tmp_path / f"photos/{name}.jpg", None)
+    campaign = boxing(tmp_path, tmp_path / "photos", classes=["bus", "car"])
+    assert campaign.add(fixtures / "label-studio-detection.json").counts["skipped"] == 1
+    labels = campaign.labels().set_index("item_id")["label"]
+    assert labels["north/empty.jpg"] == [] and labels["north/1.jpg"][0][0] == "car"
+    assert np.allclose(labels["north/1.jpg"][0][1:5], [0.1, 0.1, 0.5, 0.6], atol=0.002)
+    assert np.allclose(labels["south/1.jpg"][0][1:5], [0.6, 0.3, 0.9, 0.9], atol=0.002)
+
+    texts = pd.DataFrame(
+        {"source": "north", "text": ["a <b>red</b> car went by just now", "two cars & a bus came after it"]}
+    )
+    for kind, classes, label in [("classification", ["bus", "car"], "car"), ("regression", None, 2.5)]:
+        campaign = Campaign.init(tmp_path / kind, texts, kind=kind, classes=classes, budget=5, model="none")
+        campaign.add(fixtures / f"label-studio-{kind}.json")
+        assert campaign.labels()["label"].tolist() == [label] * 2

@@ -7,13 +7,17 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from box_files import write_cameras
 from helpers import write_images
 
 ROOT = Path(__file__).parents[1]
 # The other pages show benchmarks, which need downloads and hours.
 PAGES = [
     "README.md",
-    *(f"docs/{name}.md" for name in ["agents", "data", "environment", "pickers", "rambo", "results", "rl"]),
+    *(
+        f"docs/{name}.md"
+        for name in ["agents", "campaigns", "data", "detection", "environment", "pickers", "rambo", "results", "rl"]
+    ),
 ]
 
 
@@ -24,7 +28,7 @@ def blocks(language):
 
 
 @pytest.fixture(autouse=True)
-def example_files(adc, tmp_path, rng):
+def example_files(adc, tmp_path, rng, untrained_timm):
     def some(*values):
         return rng.choice(values, 240)
 
@@ -34,6 +38,10 @@ def example_files(adc, tmp_path, rng):
     pd.DataFrame({"length": size, "sex": some("F", "M", "I"), "rings": size / 4}).to_csv("shells.tsv", sep="\t")
     reviews = {"text": [f"I found it rather {'good' if g else 'bad'}" for g in good], "label": good}
     pd.DataFrame(reviews | {"domain": some("film", "food")}).to_json("reviews.jsonl", orient="records", lines=True)
+    pd.DataFrame({"camera": some("north", "south"), "length": size / 5}).to_csv("pool.csv", index=False)
+    write_cameras(tmp_path / "cameras", 6)
+    for path in [*tmp_path.glob("cameras/*/*/*")]:
+        path.rename(path.parents[1] / f"cam{int(path.parent.name == 'south')}-{path.name}")
     for camera in ("north", "south"):
         write_images(tmp_path / "photos" / camera)
         files = sorted(tmp_path.glob(f"photos/{camera}/*/*"))
@@ -54,14 +62,24 @@ def test_python_examples_run(code):
         line
         for _, code in blocks("sh")
         for line in code.splitlines()
-        if line.startswith("adc ") and "fashion" not in line
+        if line.startswith("adc ") and "fashion" not in line and "campaign" not in line
     ],
 )
 def test_commands_run_and_learn(adc, line):
     words = [Path(word) for word in shlex.split(line, comments=True)[1:]]
-    code, _, error = adc(
-        *words, "--updates 100 --workers 1 --out checked", "" if "run" in line.split() else "--seeds 0"
-    )
+    little = "--image-size 64 --agents default --updates 60" if "cameras" in line else "--updates 100"
+    code, _, error = adc(*words, little, "--workers 1 --out checked", "" if "run" in line.split() else "--seeds 0")
     assert code == 0, error
     table = pd.read_csv("checked/results.csv")
     assert (table["mean"] < 2).all() if table["metric"][0] == "RMSE" else (table["mean"] > 0.6).all()
+
+
+@pytest.mark.parametrize("code", [pytest.param(code, id=name) for name, code in blocks("sh") if "campaign" in code])
+def test_campaign_commands_run_in_their_order(adc, code):
+    for line in (line for line in code.splitlines() if line.startswith("adc campaign")):
+        if " add " in line:
+            batch = pd.read_csv("batch.csv")
+            batch.assign(label=np.where(batch["length"] > 8, "bus", "car")).to_csv("batch.csv", index=False)
+        status, _, error = adc(*map(Path, shlex.split(line, comments=True)[1:]))
+        assert status == 0, error
+    assert len(pd.read_csv("batch.csv")) == 100
