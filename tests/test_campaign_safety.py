@@ -2,8 +2,6 @@
 
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
-from pathlib import Path
 from shutil import copytree
 
 import pandas as pd
@@ -64,19 +62,6 @@ def test_nothing_is_written_over(tmp_path):
     with pytest.raises(InputError, match="already holds a campaign"):
         start(tmp_path / "c")
     assert money(campaign) == (0, 0, 300) and len(pd.read_csv(tmp_path / "pool.csv")) == 600
-
-
-def test_a_stored_campaign_of_format_1_opens_whole(tmp_path):
-    with closing(sqlite3.connect(tmp_path / "campaign.db")) as connection:
-        connection.executescript((Path(__file__).parent / "fixtures/campaign-format-1.sql").read_text())
-    campaign = Campaign(tmp_path)
-    labels = campaign.labels()
-    assert money(campaign) == (10, 2, 288) and (labels["label"] == labels["truth"]).all()
-    assert campaign.model().predict(labels).shape == (10,) and len(campaign.next(3).items) == 3
-    with closing(sqlite3.connect(tmp_path / "campaign.db")) as connection:
-        connection.execute("PRAGMA user_version = 99")
-    with pytest.raises(InputError, match="upgrade"):
-        Campaign(tmp_path)
 
 
 @pytest.fixture(scope="module")

@@ -16,7 +16,18 @@ PAGES = [
     "README.md",
     *(
         f"docs/{name}.md"
-        for name in ["agents", "campaigns", "data", "detection", "environment", "pickers", "rambo", "results", "rl"]
+        for name in [
+            "agents",
+            "campaigns",
+            "data",
+            "detection",
+            "environment",
+            "extending",
+            "pickers",
+            "rambo",
+            "results",
+            "rl",
+        ]
     ),
 ]
 

@@ -20,7 +20,8 @@ import adc_gym
 from adc_gym import InputError, pick
 from adc_gym.names import builtin_names
 
-every_picker = pytest.mark.parametrize("picker", builtin_names("picker"))
+FOR_CLASSES = [name for name in builtin_names("picker") if name != "box-entropy"]
+every_picker = pytest.mark.parametrize("picker", FOR_CLASSES)
 
 
 def arrays(rng, count, classes=4):
@@ -167,7 +168,7 @@ def test_pickers_that_cannot_work_say_why(rng):
 
 
 def test_the_pool_command_runs_every_picker_from_the_same_start(adc, tmp_path):
-    pickers = [*builtin_names("picker"), "rambo"]
+    pickers = [*FOR_CLASSES, "rambo"]
     options = "--initial 20 --rounds 2 --budget 51 --updates 8 --seeds 0 --workers 1 --model mlp --out r"
     code, out, error = adc("pool --task digits --pickers", ",".join(pickers), options)
     assert code == 0, error

@@ -1,10 +1,12 @@
 """Reading what labellers send back: our CSV, Label Studio's JSON, or COCO."""
 
 import json
+import re
 import zipfile
-from functools import partial
+from collections import defaultdict
+from functools import cached_property, partial
 from pathlib import Path
-from posixpath import splitext
+from posixpath import basename, splitext
 from typing import Any
 from urllib.parse import unquote
 
@@ -23,6 +25,8 @@ from adc_gym.data.images import ImageColumn
 from adc_gym.data.parsing import parsing
 from adc_gym.data.tables import Data, read_table
 from adc_gym.errors import InputError
+
+_UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}(-|__)")  # Label Studio's.
 
 
 class Returns:
@@ -53,6 +57,28 @@ class Returns:
                 return number
         raise InputError(f"{place}: {spellings[0]!r} is not an item of this campaign")
 
+    def _item_by_file(self, place: str, file: str) -> int:
+        """By the path that we gave it. Only an upload, which loses its folders, goes by its name alone."""
+        name = file.replace("\\", "/").rpartition("?d=" + label_studio.IMAGES + "/")[2]
+        plain = "/".join(part for part in key(name) if part != "default")
+        try:
+            return self._item(place, name, splitext(name)[0], plain, splitext(plain)[0], unquote(splitext(plain)[0]))
+        except InputError:
+            bare = _UPLOAD_PREFIX.sub("", basename(name))
+            names = [basename(name), bare, splitext(bare)[0]] if bare != basename(name) or "/" not in plain else []
+            if not (ids := next(filter(None, map(self._ids_by_name.get, names)), None)):
+                raise
+        if len(ids) > 1:
+            raise InputError(f"{place}: {file!r} may be {ids[0]!r} or {ids[1]!r}; import our tasks, which keep the ids")
+        return self._item(place, ids[0])
+
+    @cached_property
+    def _ids_by_name(self) -> dict[str, list[str]]:
+        ids = defaultdict(list)
+        for (id,) in self._store.execute("SELECT id FROM items"):
+            ids[basename(id)].append(id)
+        return ids
+
     def _size(self, item: int) -> tuple[int, int]:
         return ImageColumn(fetch(self._store, [item]).table, str(self._setup.image_column)).read(0).size
 
@@ -70,7 +96,13 @@ class Returns:
         for index, task in enumerate(tasks, 1):
             with parsing(f"{path}, entry {index},", "a Label Studio task of ours, exported as JSON (not JSON-MIN)"):
                 place = f"{path}, task {task.get('id', index)}"
-                item = self._item(place, str(task["data"]["item_id"]))
+                data = task["data"]
+                uploaded = "item_id" not in data and "image" in data
+                item = (
+                    self._item_by_file(place, unquote(data["image"]))
+                    if uploaded
+                    else self._item(place, str(data["item_id"]))
+                )
                 given = label_studio.labels(task, self._setup.kind, self._classes, place, partial(self._size, item))
             answers.append(Answer(item, given[0], place))
             disputed += [place] if any(other != given[0] for other in given) else []
@@ -86,10 +118,7 @@ class Returns:
         with parsing(path, "COCO JSON"):
             images = document["images"]
             for image in images:
-                name = image["file_name"].replace("\\", "/")
-                plain = "/".join(part for part in key(name) if part != "default")
-                spellings = [name, splitext(name)[0], plain, splitext(plain)[0], unquote(splitext(plain)[0])]
-                image["item"] = self._item(str(path), *spellings)
+                image["item"] = self._item_by_file(str(path), image["file_name"])
         answers = []
         for image, boxes in zip(
             images, coco.boxes_by_image(document, path, images, lambda each: self._size(each["item"])), strict=True

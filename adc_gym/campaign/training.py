@@ -20,7 +20,6 @@ from adc_gym.learning.learner import Learner
 from adc_gym.pickers._candidates import apply_picker, get_picker
 from adc_gym.settings import configure, make_trainer
 from adc_gym.tasks.assemble import TaskOptions, choose_model
-from adc_gym.tasks.detection.build import detector
 from adc_gym.tasks.task import Task
 from adc_gym.trained import TrainedModel, model_files
 
@@ -33,6 +32,8 @@ def make_task(setup: Setup, items: Items, labels: Sequence[Any], device: str | N
     )
     options, names = TaskOptions(model=setup.model), tuple(map(str, range(items.sources.max() + 1)))
     if setup.kind == "detection":
+        from adc_gym.tasks.detection.build import detector  # torchvision takes a second to import.
+
         model, defaults = detector(options, len(setup.classes), encoder.height)
     else:
         model, defaults = (

@@ -84,12 +84,13 @@ def task_from(arguments: argparse.Namespace) -> Any:
 
 def _own_task(data: str, device: str | None, given: dict[str, Any], changes: dict[str, Any]) -> Any:
     from adc_gym.data.boxes.folder import read_boxes
-    from adc_gym.tasks.detection.build import task_from_boxes
     from adc_gym.tasks.from_table import task_from_table
 
     kind = given.get("kind")
     if kind in (None, "detection") and (boxes := read_boxes(data, required=bool(kind))):
         refuse([name for name in given if name in _FOR_TABLES], "is for tables; see docs/detection.md")
+        from adc_gym.tasks.detection.build import task_from_boxes
+
         return task_from_boxes(boxes, **changes, **given)
     refuse([name for name in given if name in _FOR_BOXES], f"is for detection, and {data} has no boxes")
     return task_from_table(data, device=device, **changes, **given)

@@ -5,6 +5,7 @@ from typing import Any
 
 from adc_gym.cli import data, options
 from adc_gym.cli.compare import report
+from adc_gym.experiments import POOL_SETTINGS
 
 
 def add_commands(commands: Any) -> None:
@@ -15,21 +16,7 @@ def add_commands(commands: Any) -> None:
     parser.add_argument("--rounds", type=int, default=3, help="(default: %(default)s)")
     options.add_seeds(parser)
     data.add_task_options(parser)
-    options.add_settings(
-        parser,
-        (
-            "budget",
-            "protocol",
-            "update",
-            "updates",
-            "learning_rate",
-            "batch_size",
-            "augment",
-            "thaw_at",
-            "device",
-            "precision",
-        ),
-    )
+    options.add_settings(parser, POOL_SETTINGS)
     options.add_sweep_options(parser)
     parser.set_defaults(command=_pool)
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from adc_gym.budget import UNIT, to_units
 from adc_gym.errors import InputError, require_choice, require_count
+from adc_gym.experiments import POOL_SETTINGS
 from adc_gym.experiments.compare import checked_seeds, gather, named, pinned_device
 from adc_gym.experiments.comparison import Comparison
 from adc_gym.experiments.fingerprint import describe_code
@@ -25,18 +26,6 @@ from adc_gym.trained import ModelFiles, model_files
 
 PickerSpec = str | Picker | Rambo
 MOST_CANDIDATES = 100_000  # Per round; a larger pool is sampled afresh each time.
-SETTINGS = (
-    "budget",
-    "protocol",
-    "update",
-    "updates",
-    "learning_rate",
-    "batch_size",
-    "augment",
-    "thaw_at",
-    "device",
-    "precision",
-)
 
 
 def pool(
@@ -54,7 +43,7 @@ def pool(
     progress: bool = False,
     **settings: Any,
 ) -> Comparison:
-    """Run every picker at every seed. Takes the options of `compare`, and of the settings those in `SETTINGS`.
+    """Run every picker at every seed. Takes the options of `compare`, and the `POOL_SETTINGS`.
 
     Args:
         pickers: Names, functions or `Rambo` settings; a mapping also gives each its name in the results.
@@ -65,7 +54,7 @@ def pool(
     if initial is not None:
         require_count("initial", initial)
     for name in settings:
-        require_choice("setting for a pool", name, SETTINGS)
+        require_choice("setting for a pool", name, POOL_SETTINGS)
     settings["device"] = pinned_device(settings.get("device"), ray)
     jobs = [
         PoolRun(name, picker, seed, initial, rounds, settings)

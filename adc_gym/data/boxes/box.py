@@ -27,6 +27,8 @@ class Box(NamedTuple):
     def around(cls, name: str, xs: Sequence[float], ys: Sequence[float], flag: int = ORDINARY) -> "Box":
         if not math.isfinite(sum(xs) + sum(ys)):
             raise ValueError("a coordinate is not a finite number")
+        if not name.strip():
+            raise ValueError("a box has a class without a name")
         left, top, right, bottom = (min(max(each, 0.0), 1.0) for each in (min(xs), min(ys), max(xs), max(ys)))
         return cls(name.strip(), left, top, right, bottom, flag)
 
@@ -47,6 +49,8 @@ class Box(NamedTuple):
             pivot: What it turns about: 0 is the top left corner and 0.5 the centre.
         """
         x, y, width, height = map(float, place)
+        if not math.isfinite(sum(size)):
+            raise ValueError("the image's size is not a finite number")
         xs, ys = [x, x + width], [y, y + height]
         if degrees and width and height:
             centre, turn = complex(x + pivot * width, y + pivot * height), 1j ** (degrees / 90)

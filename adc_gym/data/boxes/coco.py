@@ -72,7 +72,7 @@ def boxes_by_image(
 ) -> list[list[Box]]:
     """The boxes of each of `images`, which also get a `size`. `measure` gives it where the file does not."""
     with parsing(place, "COCO JSON"):
-        names = {str(each["id"]): str(each["name"]) for each in document["categories"]}
+        names = {str(each["id"]): "" if each["name"] is None else str(each["name"]) for each in document["categories"]}
         entries: dict[str, list[Any]] = {str(image["id"]): [] for image in document["images"]}
         if len(entries) < len(document["images"]):
             raise ValueError("two images have the same id")

@@ -1,5 +1,6 @@
 """PASCAL VOC XML."""
 
+from itertools import islice
 from posixpath import basename, splitext
 from xml.etree import ElementTree
 
@@ -10,10 +11,10 @@ from adc_gym.data.parsing import parsing
 
 
 def find(files: Files) -> list[str]:
-    """The first file with an image decides whether the XML files are VOC's."""
+    """The first few files with an image decide whether the XML files are VOC's."""
     paths = files.ending(".xml")
-    first = next((path for path in paths if files.beside(path)), None)
-    return paths if first and b"<annotation" in (files.root / first).read_bytes() else []
+    first = islice(filter(files.beside, paths), 20)
+    return paths if any(b"<annotation" in (files.root / path).read_bytes() for path in first) else []
 
 
 def read(files: Files, paths: list[str]) -> Reading:
