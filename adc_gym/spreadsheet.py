@@ -16,6 +16,8 @@ def to_csv(table: pd.DataFrame, *, mark: bool = False) -> bytes:
     """With `mark`, text beyond ASCII gets the byte-order mark without which Excel misreads it."""
     safe = pd.DataFrame({as_text(name): _safe(column) for name, column in table.items()})
     text = safe.to_csv(index=False, lineterminator="\n")
+    if "\r" in text:  # The csv module does not quote a lone carriage return.
+        text = safe.to_csv(index=False, lineterminator="\r\n")
     return text.encode("utf-8-sig" if mark and not text.isascii() else "utf-8")
 
 

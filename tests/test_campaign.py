@@ -306,3 +306,37 @@ def test_mistakes_are_found_at_the_start(tmp_path, options, message):
         start(tmp_path, **options)
     with pytest.raises(InputError, match="campaign init"):
         Campaign(tmp_path)
+
+
+def test_a_pool_saved_again_is_not_added_or_charged_again(tmp_path):
+    data = pool(40).assign(label=lambda frame: frame["truth"].where(frame.index > 2, "Skip"))
+    data.assign(label=data["label"].mask(data.index == 5, data["label"].str.title())).to_csv(
+        tmp_path / "a.csv", index=False, float_format="%.6f"
+    )
+    campaign = start(tmp_path / "c", tmp_path / "a.csv", classes=None, model="none")
+    assert "Added 0 items" in str(campaign.extend(data.assign(note="new"))) and money(campaign) == (37, 0, 263)
+    assert campaign.labels()["label"].nunique() == 2
+    with pytest.raises(InputError, match="gives other labels"):
+        campaign.extend(data.assign(label="car"))
+
+
+def test_one_early_label_does_not_replace_a_score(campaign):
+    campaign.add(answered(campaign.next(100)))
+    before = campaign.status().sources[1]
+    wrong = campaign.next(100).items.query("source == 'hard'")[:1].assign(label="bus")
+    campaign.add(wrong)
+    assert [campaign.status().sources[1][name] for name in ("score", "items")] == [before["score"], 50]
+
+
+def test_the_first_batch_is_even_over_many_sources(tmp_path):
+    campaign = start(tmp_path, pool(9000, [f"c{i}" for i in range(300)]), model="none", budget=2000)
+    assert set(campaign.next(1500).counts.values()) == {5}
+
+
+def test_a_carriage_return_survives_and_a_labellers_column_is_not_written_over(tmp_path):
+    campaign, file = start(tmp_path / "c", pool(9).assign(lane="a\rb"), model="none"), tmp_path / "b.csv"
+    campaign.next(3, file)
+    assert campaign.add(file).counts["blank"] == 3
+    pd.read_csv(file).assign(second_opinion="car").to_csv(file, index=False, lineterminator="\r\n")
+    with pytest.raises(InputError, match="'second_opinion' would be lost"):
+        campaign.next(3, file)

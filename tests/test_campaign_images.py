@@ -216,3 +216,45 @@ def test_exports_of_a_real_label_studio(tmp_path):
         campaign = Campaign.init(tmp_path / kind, texts, kind=kind, classes=classes, budget=5, model="none")
         campaign.add(fixtures / f"label-studio-{kind}.json")
         assert campaign.labels()["label"].tolist() == [label] * 2
+
+
+def test_two_lists_with_the_same_file_names_are_other_items(tmp_path, photos):
+    for camera, label in [("north", "x"), ("south", "y")]:
+        pd.DataFrame({"image": ["0.png", "1.png"], "label": label, "key": [1, 2]}).to_csv(
+            photos / camera / "list.csv", index=False
+        )
+    options = {"source": "both", "classes": ["x", "y"], "budget": 9, "model": "none"}
+    campaign = Campaign.init(tmp_path / "c", photos / "north/list.csv", **options)
+    campaign.extend(photos / "south/list.csv", source="both")
+    assert campaign.labels()["label"].tolist() == list("xxyy")
+    with pytest.raises(InputError, match="belongs to another item"):
+        Campaign.init(tmp_path / "d", photos / "north/list.csv", id_column="key", **options).extend(
+            photos / "south/list.csv", source="both"
+        )
+
+
+def test_an_image_without_boxes_never_overturns_a_label_and_boxes_survive_a_csv(tmp_path, photos):
+    campaign = boxing(tmp_path, photos)
+    document = {"images": [{"id": 1, "file_name": "north/0.png"}], "categories": [{"id": 1, "name": "square"}]}
+    add_json(campaign, document | {"annotations": [{"image_id": 1, "category_id": 1, "bbox": [1, 2, 9, 9]}]})
+    add_json(campaign, document, accept_empty=True)
+    campaign.export("labels", tmp_path / "labels.csv")
+    assert len(campaign.labels()["label"][0]) == 1 and campaign.add(tmp_path / "labels.csv").counts["known"] == 1
+
+
+def test_a_labelled_image_that_is_lost_can_be_set_aside(tmp_path, photos):
+    campaign = Campaign.init(tmp_path / "c", photos, classes=["x", "y"], budget=12, updates=2)
+    items = campaign.next(12).items
+    (photos / "north/3.png").unlink()
+    assert "north/3.png" in campaign.add(items.assign(label="x")).training_error
+    campaign.skip("north/3.png")
+    assert campaign.model().classes == ["x", "y"] and campaign.status().spent == len(campaign.labels()) == 12
+
+
+def test_numbered_folders_may_be_sources_or_classes(tmp_path, photos):
+    for number, camera in enumerate(["north", "south"]):
+        (photos / camera).rename(photos / str(number))
+    options = {"classes": [0, 1], "budget": 12, "model": "none"}
+    with pytest.raises(InputError, match="--no-labels"):
+        Campaign.init(tmp_path / "c", photos, **options)
+    assert Campaign.init(tmp_path / "c", photos, no_labels=True, **options).next(4).counts == {"0": 2, "1": 2}

@@ -24,7 +24,7 @@ def allocate(
     loss = np.array([each["difficulty"] for each in estimates])
     loss[~measured] = loss.max()  # A new source may well be the hardest.
     counts, support = accounts.counts["labelled"].copy(), np.array([each["support"] for each in estimates], float)
-    amounts, left, size = np.zeros_like(counts), accounts.left, -(-count // _PURCHASES)
+    amounts, left, size = np.zeros_like(counts), accounts.left, max(count // max(_PURCHASES, 10 * len(counts)), 1)
 
     def arrive(new: np.ndarray) -> None:
         support[:] = support * (counts.sum() / max(counts.sum() + new.sum(), 1)) ** FORGETTING + new

@@ -191,15 +191,18 @@ class Campaign:
             if not (answers := returns.read(data)):
                 raise InputError(f"{origin} speaks of no item")
             counts = ledger.accept(store, answers, origin, revert=revert)
-        summary = ", ".join(
-            f"{counts[name]} {text}" for name, text in ledger.OUTCOMES.items() if counts[name] or name == "labelled"
-        )
-        receipt = Receipt([summary, *returns.notes], {name: counts[name] for name in ledger.OUTCOMES})
+        receipt = Receipt([ledger.summary(counts), *returns.notes], {name: counts[name] for name in ledger.OUTCOMES})
         return self._learn(receipt) if train else receipt
 
     def skip(self, ids: Sequence[str]) -> Receipt:
-        """Never ask for these items, say because their images are damaged."""
-        return self.add(pd.DataFrame({"item_id": list(ids), "label": "(skip)"}), train=False)
+        """Never ask for these items or train on them, say because their images are damaged. Any label stays."""
+        with transaction(self.folder, write=True) as store:
+            answers = Returns(store).read(
+                pd.DataFrame({"item_id": [ids] if isinstance(ids, str) else list(ids), "label": "(skip)"})
+            )
+            skipped = ledger.accept(store, answers, "skip")["skipped"]
+            unused = ledger.set_aside(store, [answer.item for answer in answers])
+        return Receipt([f"{skipped} skipped, {unused} with a label set aside"])
 
     def status(self) -> Status:
         with transaction(self.folder) as store:
@@ -217,10 +220,8 @@ class Campaign:
         from adc_gym.campaign.training import train
 
         with transaction(self.folder) as store:
-            if store.setup.model == "none" or not store.num_labels:
-                raise InputError(
-                    "there are no labels yet" if store.setup.model != "none" else "this campaign trains no model"
-                )
+            if store.setup.model == "none":
+                raise InputError("this campaign trains no model; choose one with adc campaign set --model")
         train(self.folder, self._device)
 
     def model(self) -> "TrainedModel":

@@ -17,12 +17,15 @@ from adc_gym.campaign.intake import SHARED
 from adc_gym.campaign.items import Items, fetch
 from adc_gym.campaign.returns import Returns
 from adc_gym.campaign.store import Store
-from adc_gym.data.images import ImageColumn
+from adc_gym.data.cells import to_text
+from adc_gym.data.images import SUFFIXES, ImageColumn
+from adc_gym.data.tables import read_table
 from adc_gym.errors import InputError, require_choice
 from adc_gym.files import appearing, write_atomically
 from adc_gym.spreadsheet import to_csv
 
 FORMATS = {"csv": ".csv", "label-studio": ".json", "cvat": ".zip"}
+_OUR_ZIP = b"A batch from adc-gym"
 _BROWSERS_SHOW = {"JPEG": ".jpg", "PNG": ".png"}
 
 
@@ -47,12 +50,31 @@ def check_replaceable(store: Store, out: Path) -> None:
     """People label in the file that they were given, so one is replaced only if all that it says is recorded."""
     if not out.exists():
         return
+    if zipfile.is_zipfile(out):
+        with zipfile.ZipFile(out) as archive:
+            if archive.comment == _OUR_ZIP and all(name.lower().endswith(SUFFIXES) for name in archive.namelist()):
+                return
     try:
         answers = Returns(store).read(out)
+        added = _added_columns(store, out) if out.suffix.lower() == ".csv" else []
     except InputError as error:
         raise InputError(f"{out} exists and would be lost ({error}); choose another name") from error
     if not answers or not all(ledger.is_recorded(store, answer) for answer in answers):
         raise InputError(f"{out} exists and may hold labels that were never added; add it, or choose another name")
+    if added:
+        raise InputError(f"{out} exists, and its column {added[0]!r} would be lost; choose another name")
+
+
+def _added_columns(store: Store, path: Path) -> list[str]:
+    ours = {"item_id", "source", "label", "state", "time", "action", "Unnamed: 0"}
+    ours |= {name for (columns,) in store.rows("SELECT columns FROM parts") for name in json.loads(columns)[0]}
+    frame = read_table(path, ["item_id", "label"]).frame
+    ours |= {"note"} if "action" in frame else set()
+    return [
+        name
+        for name in frame
+        if name.removeprefix("'").removesuffix(" (data)") not in ours and to_text(frame[name]).count()
+    ]
 
 
 def with_ids(store: Store, items: Items) -> pd.DataFrame:
@@ -85,6 +107,7 @@ def _write(store: Store, numbers: Sequence[int], file: Path, out: Path, format: 
         if not image:
             raise InputError("CVAT labels images; write this batch as .csv, or as .json for Label Studio")
         with zipfile.ZipFile(file, "w") as archive:
+            archive.comment = _OUR_ZIP
             for row in range(len(table)):
                 archive.writestr(*_image_file(store, items, row))
         return [f"In CVAT, make a task from it with the labels {', '.join(setup.classes)}, and export that as COCO 1.0"]

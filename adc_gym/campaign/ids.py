@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_float_dtype
 
 from adc_gym.data.cells import to_text
 from adc_gym.data.tables import Table
@@ -15,12 +16,18 @@ _FRAGILE = rf"(?i)[-+\d.,:/%$ ]+|[\d.]+e[-+]?\d+|true|false|(\d+[-/ ]?)?{_MONTH}
 _WHOLE = r"0|[1-9]\d{0,10}"
 
 
-def row_ids(table: Table, cells: pd.DataFrame, column: str | None) -> list[str]:
-    """The user's own, or else a digest of the row. Equal rows are numbered apart."""
-    if column is None:
-        plain = cells[sorted(cells.columns)].apply(lambda each: each.str.strip())
-        digests = pd.util.hash_pandas_object(plain, index=False)
-        repeats = digests.groupby(digests.to_numpy()).cumcount().tolist()
+def row_digests(identity: pd.DataFrame) -> np.ndarray:
+    """Of what tells one row from another, however its file wrote numbers and spaces."""
+    plain = identity.apply(
+        lambda each: each.astype(np.float64) + 0.0 if is_float_dtype(each) else to_text(each).fillna("")
+    )
+    return pd.util.hash_pandas_object(plain, index=False).to_numpy()
+
+
+def row_ids(table: Table, digests: np.ndarray, column: str | None) -> list[str]:
+    """The user's own, or else the row's digest. Equal rows are numbered apart."""
+    if not column:
+        repeats = pd.Series(digests).groupby(digests).cumcount().tolist()
         return [
             f"x{digest:016x}-{n}" if n else f"x{digest:016x}"
             for digest, n in zip(digests.tolist(), repeats, strict=True)

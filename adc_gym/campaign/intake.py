@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from adc_gym.campaign.labels import Classes, column_labels
+from adc_gym.campaign.labels import Classes, column_labels, distinct_classes, is_skip
 from adc_gym.campaign.store import Setup
 from adc_gym.data.boxes.folder import Annotated, read_boxes
 from adc_gym.data.boxes.sources import ONLY_SOURCE, image_sources
@@ -29,12 +29,14 @@ class ReadOptions:
     Attributes:
         source: The source of all these items.
         id_column: Holds the user's own ids.
+        no_labels: Whether to ignore whatever looks like a label.
     """
 
     label_column: str | None = None
     source_column: str | Sequence[str] | None = None
     split_column: str | None = None
     id_column: str | None = None
+    no_labels: bool = False
     source: str | None = None
     source_pattern: str | None = None
     source_table: Data | None = None
@@ -99,7 +101,10 @@ def _named_sources(paths: Sequence[str], root: Path, options: ReadOptions) -> np
 def _from_boxes(data: Annotated, setup: Setup, options: ReadOptions) -> tuple[Intake, np.ndarray]:
     setup = replace(setup, kind="detection", classes=setup.classes or data.classes, columns={"image": "image"})
     frame, classes, notes = data.table.frame, Classes(setup.classes), list(data.notes)
-    labels = [classes.boxes(own, path) if own else None for path, own in zip(frame.index, data.boxes, strict=True)]
+    labels = [
+        classes.boxes(own, path) if own and not options.no_labels else None
+        for path, own in zip(frame.index, data.boxes, strict=True)
+    ]
     if empty := sum(own == [] for own in data.boxes):
         notes.append(f"Taken as not yet labelled: {empty} images listed without a box, since exports list those too")
     sources = _named_sources(list(frame.index), data.table.folder, options)
@@ -115,7 +120,13 @@ def _from_folder(root: Path, setup: Setup, options: ReadOptions) -> tuple[Intake
         raise InputError("give --classes, which also tells folders of classes from folders of sources")
     paths, classes, column = list_images(root), Classes(setup.classes), setup.image_column or "image"
     parts = [path.split("/") for path in paths]
-    labels = [classes.find(each[-2]) if len(each) > 1 else None for each in parts]
+    labels = [classes.find(each[-2]) if len(each) > 1 and not options.no_labels else None for each in parts]
+    if not options.source and all(
+        len(each) == 2 and each[0].isdecimal() and label for each, label in zip(parts, labels, strict=True)
+    ):
+        raise InputError(
+            f"the folders in {root} may be classes or sources; pass --source NAME if classes, or else --no-labels"
+        )
     unclassed = ["/".join([*each[:-2], each[-1]] if label else each) for each, label in zip(parts, labels, strict=True)]
     sources = _named_sources(
         paths if options.source_pattern or options.source_table is not None else unclassed, root, options
@@ -155,13 +166,17 @@ def _from_table(data: Data, setup: Setup, options: ReadOptions) -> tuple[Intake,
         codes, names = sources_of([table], named)
         sources = np.array(names, object)[codes]
     labels: list[Any] = [None] * len(table)
-    if label in table.frame:
+    if label in table.frame and not options.no_labels:
         name_labels(table, label)
-        if not setup.classes and setup.kind != "regression" and (known := ~missing_labels(table.column(label))).any():
+        if (
+            not setup.classes
+            and setup.kind != "regression"
+            and (known := ~missing_labels(table.column(label)) & ~is_skip(table.column(label))).any()
+        ):
             perceptual = bool({"image", "text"} & set(setup.columns.values()))
             found = targets_of([table.rows(known)], label, setup.kind or None, perceptual=perceptual)[1]
             setup = replace(
-                setup, kind="classification" if found else "regression", classes=list(map(str, found or []))
+                setup, kind="classification" if found else "regression", classes=distinct_classes(found or [])
             )
         setup = replace(setup, kind=setup.kind or "classification")
         labels = column_labels(table, label, setup)

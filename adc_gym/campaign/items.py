@@ -61,6 +61,6 @@ def _frame(lines: pd.Series, names: list[str]) -> pd.DataFrame:
 
 
 def labelled(store: Store) -> tuple[list[int], list[Any]]:
-    """The numbers of the labelled items, source by source, and their labels."""
-    rows = store.rows("SELECT item, label FROM states WHERE state = 'labelled' ORDER BY source, item")
+    """The numbers of the items to train on, source by source, and their labels."""
+    rows = store.rows("SELECT item, label FROM states WHERE state = 'labelled' AND NOT unused ORDER BY source, item")
     return [item for item, _ in rows], [json.loads(label) for _, label in rows]

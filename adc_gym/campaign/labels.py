@@ -1,16 +1,19 @@
 """Labels in the one form that a campaign stores, however they were spelt."""
 
+import json
 import re
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from adc_gym.campaign.ledger import SKIP
 from adc_gym.campaign.store import Setup
 from adc_gym.data.boxes.box import Box, usable
 from adc_gym.data.cells import to_numbers, to_text
+from adc_gym.data.parsing import parsing
 from adc_gym.data.tables import Table, listed
 from adc_gym.errors import InputError
 
@@ -44,6 +47,19 @@ def _loose(text: str) -> str:
     return match[1] if (match := re.fullmatch(r"0*(\d+)([.,]0{1,2})?", text)) else text
 
 
+def distinct_classes(found: Sequence[object], known: Sequence[str] = ()) -> list[str]:
+    """`known`, and then the names that are not just another spelling of an earlier one."""
+    names = {_loose(name): name for name in known}
+    return [
+        *known,
+        *(name for name in map(str, found) if _loose(name) not in names and names.setdefault(_loose(name), name)),
+    ]
+
+
+def is_skip(texts: pd.Series) -> np.ndarray:
+    return to_text(texts).str.lower().isin(_SKIP_WORDS).to_numpy(bool)
+
+
 def column_labels(table: Table, column: str, setup: Setup) -> list[Any]:
     """For each row a class, a number, `SKIP`, or None if it is blank."""
     texts, classes = to_text(table.column(column)), Classes(setup.classes)
@@ -55,9 +71,12 @@ def column_labels(table: Table, column: str, setup: Setup) -> list[Any]:
         elif setup.kind == "classification":
             labels[row] = classes.find(text) or classes.require(text, table.place(column, row))
         elif setup.kind == "detection":
-            raise InputError(
-                f"{table.place(column, row)}: boxes come as Label Studio or COCO JSON; a table can only skip"
-            )
+            with parsing(
+                place := table.place(column, row), "skip, or boxes as we export them; add COCO or Label Studio JSON"
+            ):
+                labels[row] = classes.boxes(
+                    [Box.around(n, [a, c], [b, d], int(f)) for n, a, b, c, d, f in json.loads(text)], place
+                )
     if setup.kind == "regression" and (answered := [row for row in rows.tolist() if labels[row] is not SKIP]):
         for row, value in zip(answered, to_numbers(table.rows(np.array(answered)), column)[0].tolist(), strict=True):
             labels[row] = None if np.isnan(value) else value

@@ -73,20 +73,38 @@ def check_budget(store: Store) -> None:
 def accept(store: Store, answers: Sequence[Answer], origin: str, *, revert: bool = False) -> Counter[str]:
     """Record a file's answers, and count them by `OUTCOMES`."""
     outcomes: Counter[str] = Counter()
+    first = not store.value(
+        "SELECT count(*) FROM batches"
+    )  # Until there is a batch, any label has to serve as a sample.
     for answer in _one_each(answers):
         outcome = _outcome(store, answer, revert)
         outcomes[outcome] += 1
         if outcome in ("labelled", "corrected", "skipped"):
             label = None if answer.label is SKIP else json.dumps(answer.label)
+            state = "skipped" if label is None else "labelled"
             store.execute(
-                "INSERT INTO states SELECT items.number, source, :state, price, NULL, 0, :label "
+                "INSERT INTO states SELECT items.number, source, :state, price, NULL, :first, :label, 0 "
                 "FROM items JOIN sources ON sources.number = source WHERE items.number = :item "
-                "ON CONFLICT DO UPDATE SET state = :state, label = :label",
-                {"item": answer.item, "label": label, "state": "skipped" if label is None else "labelled"},
+                "ON CONFLICT DO UPDATE SET state = :state, label = :label, unused = 0",
+                {"item": answer.item, "label": label, "state": state, "first": first},
             )
             store.record(outcome, origin, [(answer.item, label)])
     check_budget(store)
     return outcomes
+
+
+def summary(outcomes: Counter[str]) -> str:
+    return ", ".join(
+        f"{outcomes[name]:,} {text}" for name, text in OUTCOMES.items() if outcomes[name] or name == "labelled"
+    )
+
+
+def set_aside(store: Store, items: Sequence[int]) -> int:
+    """Keep those with a label out of training. The label and its charge stay."""
+    query = "UPDATE states SET unused = 1 WHERE item = ? AND state = 'labelled' AND NOT unused"
+    changed = [(item, None) for item in items if store.execute(query, [item]).rowcount]
+    store.record("set aside", "", changed)
+    return len(changed)
 
 
 def is_recorded(store: Store, answer: Answer) -> bool:
@@ -124,7 +142,7 @@ def issue(store: Store, items: Sequence[int], random: Sequence[bool]) -> int:
     """Start a batch. Its items keep today's prices."""
     batch = store.execute("INSERT INTO batches VALUES (NULL, ?)", [store.now]).lastrowid or 0
     store.execute_many(
-        "REPLACE INTO states SELECT items.number, source, 'pending', price, ?, ?, NULL "
+        "REPLACE INTO states SELECT items.number, source, 'pending', price, ?, ?, NULL, 0 "
         "FROM items JOIN sources ON sources.number = source WHERE items.number = ?",
         [(batch, drawn, item) for item, drawn in zip(items, random, strict=True)],
     )

@@ -44,6 +44,7 @@ def take_scores(store: Store, data: Data) -> tuple[Predictions | None, list[str]
     has_classes = bool(classes) and all(name in table.frame for name in classes)
     notes: list[str] = []
     has_losses = "loss" in table.frame and "loss" not in classes
+    store.set_fact("by losses", has_losses)
     if has_losses:
         losses, seen = to_numbers(table, "loss")[0], store.num_labels
         _refuse(
@@ -52,7 +53,7 @@ def take_scores(store: Store, data: Data) -> tuple[Predictions | None, list[str]
         given = [
             (int(item), seen, loss) for item, loss in zip(numbers, losses.tolist(), strict=True) if not np.isnan(loss)
         ]
-        store.execute_many("REPLACE INTO scores VALUES (?, ?, 'yours', NULL, ?)", given)
+        store.execute_many("REPLACE INTO losses VALUES (?, ?, ?)", given)
     if not has_classes:
         if not has_losses:
             raise InputError(
@@ -60,9 +61,11 @@ def take_scores(store: Store, data: Data) -> tuple[Predictions | None, list[str]
             )
         return None, notes
     values = np.column_stack([to_numbers(table, name)[0] for name in classes])
-    fine = (values >= 0).all(1) & (np.abs(values.sum(1) - 1) < 0.05)
+    filled = ~np.isnan(values).all(1)
+    fine = ~filled | ((values >= 0).all(1) & (np.abs(values.sum(1) - 1) < 0.05))
     _refuse(table, "item_id", ~fine, "has probabilities that do not add up to 1; apply softmax to logits")
-    predictions = Predictions(pd.Index(numbers), torch.from_numpy(values).float())
+    predictions = Predictions(pd.Index(numbers[filled]), torch.from_numpy(values[filled]).float())
+    numbers, labelled, pending = numbers[filled], labelled[filled], pending[filled]
     if not has_losses:
         predictions.keep(store, numbers[labelled if labelled.all() else pending])
         if labelled.any() and not labelled.all():

@@ -33,7 +33,9 @@ class Request:
 def request(store: Store, count: int, scores: Data | None, device: str | None) -> Request:
     setup, accounts = store.setup, ledger.Accounts.of(store)
     predictions, notes = (None, []) if scores is None else take_scores(store, scores)
-    estimates = (current_estimates(store) if scores is None else scoring.refresh(store))["sources"]
+    if resumed := scores is None and setup.model != "none" and store.fact("by losses"):
+        store.set_fact("by losses", False)
+    estimates = (scoring.refresh(store) if resumed or scores is not None else current_estimates(store))["sources"]
     rng = np.random.default_rng([setup.seed, store.value("SELECT count(*) FROM batches")])
     amounts = allocate(setup.agent, accounts, estimates, count, rng)
     limit = "budget" if (accounts.free > amounts).any() else "pool"
@@ -62,6 +64,8 @@ def request(store: Store, count: int, scores: Data | None, device: str | None) -
     store.execute_many("DELETE FROM scores WHERE item = ?", [(item,) for item in items])
     if predictions:
         predictions.keep(store, np.array(items))
+        if missing := int((predictions.numbers.get_indexer(items) < 0).sum()):
+            notes.append(f"{missing} of these items have no probabilities, so they will not measure your model")
     elif model:
         scoring.keep_outputs(
             store, items, model.outputs(fetch(store, items).table), store.fact("model")["labels"], "model"

@@ -79,6 +79,10 @@ class Returns:
             ids[basename(id)].append(id)
         return ids
 
+    def _is_open(self, item: int) -> bool:
+        """A missing box is too weak a sign to overturn a label or a skip."""
+        return self._store.value("SELECT state FROM states WHERE item = ?", item) not in ("labelled", "skipped")
+
     def _size(self, item: int) -> tuple[int, int]:
         return ImageColumn(fetch(self._store, [item]).table, str(self._setup.image_column)).read(0).size
 
@@ -129,10 +133,11 @@ class Returns:
                 if len(names := {box[0] for box in label}) > 1:
                     raise InputError(f"{place} has boxes of several classes, but an item has one")
                 label = next(iter(names), None)
-            elif not label and not self._accept_empty:
+            elif not label and not (self._accept_empty and self._is_open(image["item"])):
                 label = None
             answers.append(Answer(image["item"], label, place))
-        if self._setup.kind == "detection" and (empty := sum(answer.label is None for answer in answers)):
+        empty = sum(answer.label is None and self._is_open(answer.item) for answer in answers)
+        if self._setup.kind == "detection" and empty:
             self.notes.append(
                 f"COCO does not say whether the {empty} images without boxes were looked at; if so, pass --accept-empty"
             )

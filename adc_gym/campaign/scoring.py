@@ -45,7 +45,7 @@ def keep_outputs(store: Store, items: Iterable[int], outputs: Tensor, seen: int,
     """`seen` is the number of labels that the model had. Items scored at one such number make one estimate."""
     for item, row in zip(items, outputs.cpu().numpy(), strict=True):
         np.save(buffer := io.BytesIO(), row)
-        store.execute("REPLACE INTO scores VALUES (?, ?, ?, ?, NULL)", (int(item), seen, origin, buffer.getvalue()))
+        store.execute("REPLACE INTO scores VALUES (?, ?, ?, ?)", (int(item), seen, origin, buffer.getvalue()))
 
 
 def _outputs(setup: Setup, blobs: Sequence[bytes]) -> Tensor:
@@ -59,11 +59,12 @@ def _outputs(setup: Setup, blobs: Sequence[bytes]) -> Tensor:
 def estimate(store: Store) -> tuple[dict[str, Any], dict[int, float]]:
     """The estimates as JSON, and the trust in each item of the sources that look noisy."""
     setup, num_sources = store.setup, store.value("SELECT count(*) FROM sources")
+    by_losses = store.fact("by losses")
+    values = "'yours', loss FROM losses" if by_losses else "origin, outputs FROM scores"
     rows = store.rows(
-        "SELECT item, source, seen, random, label, origin, outputs, loss FROM scores JOIN states USING (item) "
-        "WHERE state = 'labelled' ORDER BY seen, source, item"
+        f"SELECT item, source, seen, random, label, {values} JOIN states USING (item) "
+        "WHERE state = 'labelled' AND NOT unused ORDER BY seen, source, item"
     )
-    rows = [row for row in rows if (row[-1] is None) == (rows[-1][-1] is None)]  # Losses and outputs do not mix.
     objective, noise = objective_of(setup), NoiseModel(num_sources, len(setup.classes))
     each = [{"difficulty": 0.0, "support": 0.0, "noise": 0.0, "history": []} for _ in range(num_sources)]
     if not rows:
@@ -73,7 +74,7 @@ def estimate(store: Store) -> tuple[dict[str, Any], dict[int, float]]:
             "sources": each,
         }, {}
     items, sources, seen, random = np.array([row[:4] for row in rows]).T
-    if rows[-1][-1] is None:
+    if not by_losses:
         outputs = _outputs(setup, [row[6] for row in rows])
         labels = torch.as_tensor(label_rows(setup, [json.loads(row[4]) for row in rows])[np.arange(len(rows))])
         objective = objective.adapt(labels, [])
@@ -85,7 +86,7 @@ def estimate(store: Store) -> tuple[dict[str, Any], dict[int, float]]:
     difficulties, trust = np.zeros(len(rows)), np.ones(len(rows))
     for stage in np.unique(seen):
         for chunk in np.array_split(own := np.flatnonzero(seen == stage), -(-len(own) // _CHUNK)):
-            judged = objective.judge(outputs[chunk], labels[chunk], None if outputs is labels else labels)
+            judged = objective.judge(outputs[chunk], labels[chunk], None if by_losses else labels)
             difficulties[chunk], trust[chunk] = noise.weigh(sources[chunk], judged.numpy())
     weights = trust * random * (np.searchsorted(seen, seen, "right") / len(seen)) ** FORGETTING
     trusted: dict[int, float] = {}

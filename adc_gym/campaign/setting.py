@@ -6,6 +6,7 @@ from typing import Any
 
 from adc_gym.budget import to_units
 from adc_gym.campaign import ledger
+from adc_gym.campaign.labels import distinct_classes
 from adc_gym.campaign.store import Setup, Store
 from adc_gym.data.roles import MAX_CLASSES
 from adc_gym.data.tables import listed
@@ -38,7 +39,8 @@ def changed(
         raise InputError(f"classes must be a list of names, not {classes!r}")
     if updates is not None:
         require_count("updates", updates)
-    names = list(dict.fromkeys([*setup.classes, *(str(name).strip() for name in ([] if classes is None else classes))]))
+    given = list(dict.fromkeys(str(name).strip() for name in ([] if classes is None else classes)))
+    names = distinct_classes(given, setup.classes) if setup.classes else given
     money = setup.budget if budget is None else to_units("budget", budget)
     return replace(setup, classes=names, budget=money, updates=updates or setup.updates, **named)  # type: ignore[arg-type]
 
@@ -57,7 +59,7 @@ def check_classes(setup: Setup) -> None:
 def check_learning(store: Store) -> None:
     """Try the model and the picker on two items now, and not when the first labels have been paid for."""
     setup = store.setup
-    if setup.model == "none" or (setup.model is None and setup.picker == "random"):
+    if setup.picker == "random" and setup.model in (None, "none"):
         return
     from adc_gym.campaign.training import rehearse
 

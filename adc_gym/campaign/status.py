@@ -9,6 +9,7 @@ from adc_gym.budget import to_amount
 from adc_gym.campaign.ledger import Accounts
 from adc_gym.campaign.store import Store
 
+_ENOUGH = 30  # Items.
 _ORIGINS = {
     "model": "Scores describe the model before the latest batch, which scored the items before training on them.",
     "halves": "Scores describe models trained on half of the first labels and scored on the rest, not yet on all.",
@@ -55,7 +56,10 @@ class Status:
     @classmethod
     def of(cls, store: Store) -> "Status":
         accounts, estimates = Accounts.of(store), current_estimates(store)
-        sources = [_source(accounts, number, each) for number, each in enumerate(estimates["sources"])]
+        query = "SELECT source, seen, count(*) FROM scores JOIN states USING (item) "
+        query += "WHERE state = 'pending' AND random GROUP BY 1, 2"
+        awaited = {(source, seen): count for source, seen, count in store.rows(query)}
+        sources = [_source(accounts, number, each, awaited) for number, each in enumerate(estimates["sources"])]
         measured = sorted((each for each in sources if each["score"] is not None), key=lambda each: each["score"])
         origins = {each["history"][-1]["origin"] for each in sources if each["history"]}
         notes = [text for origin, text in _ORIGINS.items() if origin in origins]
@@ -97,8 +101,14 @@ class Status:
         return "\n".join(lines + self.notes).rstrip()
 
 
-def _source(accounts: Accounts, number: int, estimate: dict[str, Any]) -> dict[str, Any]:
-    latest = estimate["history"][-1] if estimate["history"] else {}
+def _source(
+    accounts: Accounts, number: int, estimate: dict[str, Any], awaited: dict[tuple[int, int], int]
+) -> dict[str, Any]:
+    """The first few labels of a batch do not displace a sound score while most of it is still out."""
+    history = estimate["history"]
+    sound = [each for each in history if each["items"] >= min(awaited.get((number, each["model_labels"]), 0), _ENOUGH)]
+    history = history[: history.index(sound[-1]) + 1] if sound else history
+    latest = history[-1] if history else {}
     return {
         "source": accounts.names[number],
         "price": to_amount(accounts.prices[number]),
@@ -110,7 +120,7 @@ def _source(accounts: Accounts, number: int, estimate: dict[str, Any]) -> dict[s
         **{name: latest.get(name) for name in ["score", "low", "high", "items", "model_labels"]},
         "noisy": bool(estimate["noise"]),
         "noise": estimate["noise"],
-        "history": estimate["history"],
+        "history": history,
     }
 
 

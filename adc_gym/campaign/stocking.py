@@ -3,6 +3,7 @@
 import hashlib
 import io
 import json
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,9 +13,8 @@ from PIL import Image
 
 from adc_gym.budget import UNIT
 from adc_gym.campaign import folders, ledger
-from adc_gym.campaign.ids import path_ids, row_ids
+from adc_gym.campaign.ids import path_ids, row_digests, row_ids
 from adc_gym.campaign.intake import Intake
-from adc_gym.campaign.items import fetch
 from adc_gym.campaign.setting import set_prices
 from adc_gym.campaign.store import Store
 from adc_gym.data.cells import natural_order, to_days, to_numbers
@@ -27,71 +27,93 @@ _ROWS_AT_ONCE = 50_000
 
 def stock(store: Store, intake: Intake, id_column: str | None, prices: Mapping[Any, float]) -> list[str]:
     """Add the items that are new, and any labels. Returns what to tell the user."""
-    table, image = intake.table, store.setup.image_column
-    cells, blobs = _cells(intake, image)
-    parsed, part = _parsed(store, intake), store.value("SELECT count(*) FROM parts")
-    prefixes = store.fact("prefixes") or {}
-    if intake.is_folder:
-        known = {folders.find(store, int(number)): prefix for number, prefix in reversed(prefixes.items())}
-        ids, prefixes[part] = path_ids(table.folder, cells[image].tolist(), dict(reversed(known.items())))
-        store.set_fact("prefixes", prefixes)
-    else:
-        ids = row_ids(table, cells, id_column)
+    table, image, part = intake.table, store.setup.image_column, store.value("SELECT count(*) FROM parts")
+    (cells, blobs), parsed = _cells(intake, image), _parsed(store, intake)
+    ids, digests = _identify(store, intake, cells, parsed, id_column, part)
     paths = [] if image is None else [path for path, blob in zip(cells[image], blobs, strict=True) if blob is None]
     description = json.dumps([list(cells), list(parsed)]), folders.places(store, table.folder)
     store.execute("INSERT INTO parts VALUES (?, ?, ?, ?)", (part, *description, folders.digests(table.folder, paths)))
 
-    earlier = dict(store.rows("SELECT id, number FROM items"))
+    earlier = dict(store.rows("SELECT id, digest FROM items"))
+    if clash := next((id for id, digest in zip(ids, digests, strict=True) if earlier.get(id, digest) != digest), None):
+        raise InputError(
+            f"the id {clash!r} in {table.name} belongs to another item, with another source or other inputs"
+        )
     new = np.flatnonzero([id not in earlier for id in ids])
     sources = _source_numbers(store, intake.sources, new)
     # Shuffled, so that an item's number says nothing about it: batches come mixed, and every fourth is a fair sample.
     order = np.random.default_rng(part).permutation(new)
     for rows in np.split(order, range(_ROWS_AT_ONCE, len(order), _ROWS_AT_ONCE)):
         texts = zip(rows.tolist(), _lines(cells.iloc[rows]), _lines(parsed.iloc[rows]), strict=True)
-        values = [(ids[row], sources[row], part, own, numbers, blobs[row]) for row, own, numbers in texts]
-        store.execute_many("INSERT INTO items VALUES (NULL, ?, ?, ?, ?, ?, ?)", values)
+        values = [(ids[row], sources[row], part, digests[row], own, numbers, blobs[row]) for row, own, numbers in texts]
+        store.execute_many("INSERT INTO items VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", values)
     store.execute("UPDATE sources SET size = (SELECT count(*) FROM items WHERE source = sources.number)")
-    added = len(new)
-    store.record("added items", f"{added} from {table.name}")
-    if added < len(table) and (id_column or intake.is_folder):
-        _check_known(
-            store, intake, ids, cells.assign(**{str(name): each.array for name, each in parsed.items()}), earlier
-        )
+    store.record("added items", f"{len(new)} from {table.name}")
     set_prices(store, prices)
 
     answers = [
-        ledger.Answer(
-            store.value("SELECT number FROM items WHERE id = ?", ids[row]), label, f"{table.name}, {ids[row]}"
-        )
-        for row, label in enumerate(intake.labels)
+        ledger.Answer(store.value("SELECT number FROM items WHERE id = ?", id), label, f"{table.name}, {id}")
+        for id, label in zip(ids, intake.labels, strict=True)
         if label is not None
     ]
     outcomes = ledger.accept(store, answers, table.name)
+    if outcomes["corrected"]:
+        raise InputError(
+            f"{table.name} gives other labels to {outcomes['corrected']} items that are there already. Correct labels "
+            "with adc campaign add; if these are other items that look the same, name an --id-column"
+        )
     store.execute("UPDATE states SET random = 1 WHERE batch IS NULL AND item > ?", [len(earlier)])
-    known_before = f"; {len(table) - added:,} were there already" * (added < len(table))
-    return [*intake.notes, f"Added {added:,} items and {outcomes['labelled']:,} labels{known_before}"]
+    known = f", and {len(table) - len(new):,} were there already" * (len(new) < len(table))
+    return [*intake.notes, f"Added {len(new):,} items{known}; {ledger.summary(outcomes)}"]
+
+
+def _identify(
+    store: Store, intake: Intake, cells: pd.DataFrame, parsed: pd.DataFrame, id_column: str | None, part: int
+) -> tuple[list[str], list[int]]:
+    """Each item's id, and a digest by which another item that claims the id is found out."""
+    table, image = intake.table, store.setup.image_column
+    rows = cells.reset_index(drop=True).assign(**{str(name): each.array for name, each in parsed.items()})
+    if image:
+        rows[image] = [_fingerprint(each) for each in map(ImageColumn(table, image).source, range(len(table)))]
+    if intake.is_folder:
+        prefixes = store.fact("prefixes") or {}
+        known = {folders.find(store, int(number)): prefix for number, prefix in reversed(prefixes.items())}
+        ids, prefixes[part] = path_ids(table.folder, cells[image].tolist(), dict(reversed(known.items())))
+        store.set_fact("prefixes", prefixes)
+        return ids, row_digests(rows).view(np.int64).tolist()
+    # Columns that the first table lacked, such as notes, do not make an item new.
+    first = json.loads(store.value("SELECT columns FROM parts ORDER BY number") or "[[]]")[0] or list(cells)
+    rows = rows.reindex(columns=sorted({*store.setup.columns, *([] if id_column else first)}), fill_value="")
+    digests = row_digests(pd.concat([rows, pd.Series(intake.sources)], axis=1, ignore_index=True))
+    return row_ids(table, digests, id_column), digests.view(np.int64).tolist()
+
+
+def _fingerprint(image: str | io.BytesIO | Image.Image) -> str:
+    """Of a file, its size and a few kilobytes from its middle, so that a large folder need not be read."""
+    if isinstance(image, str):
+        with open(image, "rb") as file:
+            file.seek((size := os.fstat(file.fileno()).st_size) // 2)
+            content = file.read(4096) + str(size).encode()
+    else:
+        content = image.tobytes() if isinstance(image, Image.Image) else image.getvalue()
+    return hashlib.sha256(content).hexdigest()
 
 
 def _cells(intake: Intake, image: str | None) -> tuple[pd.DataFrame, list[bytes | None]]:
-    """Every plain column as text, and the images that the table holds itself, for which a digest stands in."""
+    """Every plain column as text, and the images that the table holds itself, for which their row stands in."""
     frame, blobs = intake.table.frame, list[bytes | None]([None]) * len(intake.table)
     for name in intake.setup.columns:
         intake.table.column(name)
     plain = [name for name, column in frame.items() if name != image and not _is_nested(column)]
     cells = frame[plain].astype("string[pyarrow]").fillna("")
     if image:
-        images, names = ImageColumn(intake.table, image), []
+        images = ImageColumn(intake.table, image)
         images.check_files()
         for row in range(len(images)):
-            source = images.source(row)
-            if isinstance(source, Image.Image):
+            if isinstance(source := images.source(row), Image.Image):
                 images.read(row).save(source := io.BytesIO(), "PNG")
-            if isinstance(source, io.BytesIO):
-                blobs[row] = blob = source.getvalue()
-                names.append(hashlib.sha256(blob).hexdigest()[:16])
-            else:
-                names.append(images.name(row))
-        cells[image] = pd.array(names, "string[pyarrow]")
+            blobs[row] = source.getvalue() if isinstance(source, io.BytesIO) else None
+        cells[image] = pd.array([images.name(row) for row in range(len(images))], "string[pyarrow]")
     return cells, blobs
 
 
@@ -124,26 +146,3 @@ def _source_numbers(store: Store, sources: np.ndarray, new: np.ndarray) -> list[
     if len(numbers) > MAX_SOURCES:
         raise InputError(f"{len(numbers):,} sources are over the limit of {MAX_SOURCES:,}; group them")
     return [numbers.get(name, -1) for name in sources]
-
-
-def _check_known(store: Store, intake: Intake, ids: list[str], cells: pd.DataFrame, earlier: dict[str, int]) -> None:
-    """An id that is already taken must stand for the same item, or labels would go to the wrong one."""
-    rows = [row for row, id in enumerate(ids) if id in earlier]
-    old = fetch(store, [earlier[ids[row]] for row in rows])
-    if intake.is_folder:
-        cells = cells.map(lambda path: str(intake.table.folder.resolve() / path))
-    for name, kind in store.setup.columns.items():
-        was, now = (
-            (old.shown if kind == "image" and not intake.is_folder else old.table.frame)[name],
-            cells[name].iloc[rows],
-        )
-        if (
-            kind != "date"
-            and (
-                differs := ~np.isclose(was, now, 1e-9, 1e-12, True)
-                if kind == "numeric"
-                else was.str.strip().to_numpy() != now.str.strip().to_numpy()
-            ).any()
-        ):
-            id, value = old.ids[differs.argmax()], was.iloc[differs.argmax()]
-            raise InputError(f"the id {id!r} in {intake.table.name} belongs to another item, whose {name} is {value!r}")

@@ -20,12 +20,14 @@ CREATE TABLE sources (number INTEGER PRIMARY KEY, name TEXT UNIQUE NOT NULL, pri
     size INTEGER NOT NULL);
 CREATE TABLE parts (number INTEGER PRIMARY KEY, columns TEXT NOT NULL, folders TEXT NOT NULL, digests TEXT NOT NULL);
 CREATE TABLE items (number INTEGER PRIMARY KEY, id TEXT UNIQUE NOT NULL, source INTEGER NOT NULL, part INTEGER NOT NULL,
-    cells TEXT NOT NULL, parsed TEXT NOT NULL, image BLOB);
+    digest INTEGER NOT NULL, cells TEXT NOT NULL, parsed TEXT NOT NULL, image BLOB);
 CREATE INDEX items_by_source ON items (source);
 CREATE TABLE batches (number INTEGER PRIMARY KEY, time TEXT NOT NULL);
 CREATE TABLE states (item INTEGER PRIMARY KEY, source INTEGER NOT NULL, state TEXT NOT NULL, price INTEGER NOT NULL,
-    batch INTEGER, random INTEGER NOT NULL, label TEXT, CHECK ((state = 'labelled') = (label IS NOT NULL)));
-CREATE TABLE scores (item INTEGER PRIMARY KEY, seen INTEGER NOT NULL, origin TEXT NOT NULL, outputs BLOB, loss REAL);
+    batch INTEGER, random INTEGER NOT NULL, label TEXT, unused INTEGER NOT NULL,
+    CHECK ((state = 'labelled') = (label IS NOT NULL)));
+CREATE TABLE scores (item INTEGER PRIMARY KEY, seen INTEGER NOT NULL, origin TEXT NOT NULL, outputs BLOB NOT NULL);
+CREATE TABLE losses (item INTEGER PRIMARY KEY, seen INTEGER NOT NULL, loss REAL NOT NULL);
 CREATE TABLE history (number INTEGER PRIMARY KEY, time TEXT NOT NULL, action TEXT NOT NULL, item INTEGER, label TEXT,
     note TEXT NOT NULL);
 CREATE INDEX history_by_item ON history (item);
@@ -103,7 +105,7 @@ class Store:
     @property
     def revision(self) -> int:
         """Grows with every change that calls for a new model."""
-        changes = "'labelled', 'corrected', 'changed training'"
+        changes = "'labelled', 'corrected', 'set aside', 'changed training'"
         return self.value(f"SELECT number FROM history WHERE action IN ({changes}) ORDER BY number DESC LIMIT 1") or 0
 
 

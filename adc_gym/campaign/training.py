@@ -17,7 +17,7 @@ from adc_gym.errors import InputError
 from adc_gym.learning.collection import Collection
 from adc_gym.learning.devices import PrivateRandomness
 from adc_gym.learning.learner import Learner
-from adc_gym.pickers._candidates import apply_picker, get_picker
+from adc_gym.pickers._candidates import apply_picker, get_picker, pick
 from adc_gym.settings import configure, make_trainer
 from adc_gym.tasks.assemble import TaskOptions, choose_model
 from adc_gym.tasks.task import Task
@@ -75,6 +75,8 @@ def train(folder: Path, device: str | None) -> None:
     """The first labels had no model to be scored by, so until others come they score each other."""
     with transaction(folder) as store:
         setup, revision, (numbers, labels) = store.setup, store.revision, labelled(store)
+        if not numbers:
+            raise InputError("there are no labels to train on")
         items, trusted = fetch(store, numbers), scoring.estimate(store)[1]
         scored = store.value(
             "SELECT count(*) FROM scores JOIN states USING (item) WHERE state = 'labelled' AND origin != 'halves'"
@@ -99,6 +101,12 @@ def train(folder: Path, device: str | None) -> None:
 def rehearse(store: Store) -> None:
     """One update on two items with made-up labels, and one pick."""
     setup, items = store.setup, fetch(store, [1, 1])
+    if setup.model == "none":
+        try:
+            pick(setup.picker, 1, probabilities=np.eye(2))
+        except InputError as error:
+            raise InputError("with your own trainer, the picker can only use probabilities; margin does") from error
+        return
     label: Any = {"classification": setup.classes[:1], "regression": [0.0], "detection": [[]]}[setup.kind]
     with PrivateRandomness(0, torch.device("cpu")).active():
         task, rows = make_task(setup, items, label * 2, "cpu"), np.arange(2)

@@ -54,7 +54,7 @@ def add_commands(commands: Any) -> None:
     release = step("release", "give up on the items that are still out", lambda c, given: c.release(**given))
     for each in (parser, release):
         each.add_argument("--batch", type=int, help="(default: all)")
-    step("skip", "never ask for these items", lambda c, given: c.skip(**given)).add_argument(
+    step("skip", "never ask for these items or train on them", lambda c, given: c.skip(**given)).add_argument(
         "ids", nargs="+", metavar="ID"
     )
 
@@ -63,6 +63,7 @@ def add_commands(commands: Any) -> None:
         each.add_argument("--data", required=True, help="a table, a folder of images, or a COCO, YOLO or VOC export")
         data.add_data_options(each, _READING)
         each.add_argument("--source", help="the source of all these items")
+        each.add_argument("--no-labels", action="store_true", help="ignore whatever looks like a label")
         each.add_argument("--id-column", help="your own ids (default: a digest of each row, or an image's path)")
 
     change = step("set", "change the budget or other settings", lambda c, given: c.set(**given), trains=True)

@@ -97,7 +97,7 @@ def _parse_numbers(table: Table, name: str, hint: str | None) -> tuple[np.ndarra
         row = int(fits[mark].argmin())
         raise InputError(
             f"{table.place(name, row)}: {column.iloc[row]!r} is not a number like the rest of the column; "
-            f"correct it, or pass --columns '{name}=categorical'"
+            f"correct it, or if that is an input, pass --columns '{name}=categorical'"
         )
     either = len(marks) == 2 and fits["."].all() and fits[","].all()
     unclear = text.str.contains("[.,]" if table.semicolons else ",").fillna(False).to_numpy(bool)
