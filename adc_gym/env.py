@@ -57,7 +57,7 @@ class AdaptiveCollectEnv(gymnasium.Env[Observation, SupportsIndex]):
         if render_mode is not None:
             require_choice("render mode", render_mode, self.metadata["render_modes"])
         self.render_mode = render_mode
-        self.task, self.settings = configure(load_task(task, data_dir), **keywords)
+        self.task, self.settings = configure(load_task(task, data_dir, device=keywords.get("device")), **keywords)
         self.episodes = Episodes(self.task, self.settings)
         self.num_sources = len(self.task.source_names)
         self.action_space = spaces.Discrete(self.num_sources)

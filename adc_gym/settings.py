@@ -69,7 +69,10 @@ _COUNTS = [
 
 
 def load_task(task: str | AnyTask, data_dir: str | Path | None = None, **changes: Any) -> AnyTask:
-    """A task by name, with another `model`, `prices` or `image_size` if those are given."""
+    """A task by name, with another `model`, `prices` or `image_size` if those are given.
+
+    `device` is for a task whose inputs go through a frozen model.
+    """
     loaded = resolve("task", task) if isinstance(task, str) else task
     changes = {name: value for name, value in changes.items() if value is not None}
     if isinstance(task, str) and callable(loaded):
@@ -79,6 +82,7 @@ def load_task(task: str | AnyTask, data_dir: str | Path | None = None, **changes
         raise InputError(f"task must be a name or a Task, not {type(loaded).__name__}")
     if "image_size" in changes:
         raise InputError(f"the task {loaded.name} has no image size to set")
+    changes.pop("device", None)
     return customise(loaded, **changes)
 
 

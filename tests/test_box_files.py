@@ -1,6 +1,9 @@
+import shutil
+
+import numpy as np
 import pandas as pd
 import pytest
-from box_files import BOXES, CLASSES, HEIGHT, LAYOUTS, WIDTH, coco, voc, write, write_layout
+from box_files import BOXES, CLASSES, HEIGHT, LAYOUTS, WIDTH, coco, voc, write, write_cameras, write_layout, yolo
 from helpers import write_images
 from PIL import Image
 
@@ -160,3 +163,72 @@ def test_sources_by_pattern_and_by_table():
     ]:
         with pytest.raises(InputError, match=message):
             image_sources(paths, pattern, rows)
+
+
+def paths(task, split):
+    return [task.item_names[id] for id in split.ids]
+
+
+def test_an_unlabelled_test_folder_and_a_trainers_plots_are_not_empty_frames(tmp_path):
+    write_layout(tmp_path, "roboflow-yolo")
+    shutil.copytree(tmp_path / "train", tmp_path / "valid")
+    write(tmp_path / "data.yaml", "names: [bus, car]\ntrain: train/images\nval: valid/images\ntest: test/images")
+    for path in ("test/images/c.jpg", "runs/detect/val/plot.jpg", "runs/detect/predict/a.jpg"):
+        write(tmp_path / path, None)
+    task = task_from_boxes(tmp_path)
+    assert [{path.split("/")[0] for path in paths(task, each)} for each in (task.pool, task.test)] == [
+        {"train"},
+        {"valid"},
+    ]
+
+
+def test_test_data_inside_the_pools_folder_leaves_the_pool_and_takes_its_names(tmp_path):
+    write_layout(tmp_path, "label-studio-yolo")
+    for kind in ("images", "labels"):
+        shutil.copytree(tmp_path / kind, tmp_path / "later" / kind)
+    task = task_from_boxes(tmp_path, test_data=tmp_path / "later")
+    assert task.classes == tuple(CLASSES) and paths(task, task.pool) == [f"images/{name}.jpg" for name in BOXES]
+    assert task.test.take_labels(np.arange(3)).equal(task.pool.take_labels(np.arange(3)))
+
+
+def test_lists_with_another_machines_paths_still_split(tmp_path):
+    write_layout(tmp_path, "label-studio-yolo")
+    write(tmp_path / "data.yaml", "names: [bus, car]\ntrain: /srv/x/a.txt\nval: C:\\x\\b.txt")
+    write(tmp_path / "a.txt", "/srv/x/images/a_1.jpg\n/srv/x/images/a_2.jpg")
+    write(tmp_path / "b.txt", "C:\\x\\images\\b_1.jpg")
+    assert list(read_boxes(tmp_path).table.frame["split"]) == ["train", "train", "validation"]
+
+
+def test_a_missing_images_boxes_stay_out_of_other_cameras(tmp_path):
+    write(tmp_path / "north/boxes.json", coco())
+    for path in ["north/a_2", "north/b_1", "south/a_1"]:
+        write(tmp_path / f"{path}.jpg", None)
+    assert in_pixels(read_boxes(tmp_path))["a_1"] is None
+
+
+@pytest.mark.parametrize("form", ["yolo", "/data/upload/1/0a1b2c3d-{}.jpg", "/data/local-files/?d=my%20cam/{}.jpg"])
+def test_label_studios_names_find_the_users_own_images(tmp_path, form):
+    for name, boxes in BOXES.items():
+        write(tmp_path / f"my cam/{name}.jpg", None)
+        if form == "yolo":
+            write(tmp_path / f"labels/0a1b2c3d-{name}.txt", yolo(boxes))
+    write(tmp_path / ("classes.txt" if form == "yolo" else "result.json"), "bus\ncar" if form == "yolo" else coco(form))
+    assert in_pixels(read_boxes(tmp_path)) == BOXES
+
+
+def test_what_we_cannot_read_is_not_taken_for_something_else(tmp_path):
+    write_images(tmp_path / "cvat", 1)
+    write(tmp_path / "cvat/annotations.xml", '<annotations><image><box label="car"/></image></annotations>')
+    write_layout(tmp_path / "mixed/a", "cvat-coco")
+    write_layout(tmp_path / "mixed/b", "cvat-yolo")
+    for folder, message in [("cvat", "CVAT's own format"), ("mixed", "another format")]:
+        with pytest.raises(InputError, match=message):
+            read_boxes(tmp_path / folder)
+
+
+def test_our_own_output_and_cameras_with_odd_names(tmp_path):
+    write_cameras(tmp_path, 2, ["dev1", "pool"])
+    write_layout(tmp_path / "results/runs/one/coco", "cvat-coco")
+    write(tmp_path / "results/settings.json", {})
+    task = task_from_boxes(tmp_path)
+    assert task.source_names == ("dev1", "pool") and task.sizes.tolist() == [1, 1]

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,6 +9,7 @@ from helpers import finish, make
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 from torchvision.models import detection, resnet18
+from torchvision.ops import box_convert
 
 import adc_gym
 from adc_gym.data.boxes.box import CROWD, DIFFICULT
@@ -116,10 +119,10 @@ def test_the_command_learns_exports_and_predicts(adc, tmp_path):
     exported = read_boxes(run / "yolo").table.frame
     bought = {name.replace("images/", "images/train/") for name in pd.read_csv(run / "collected.csv")["id"]}
     assert set(exported["image"][exported["split"] == "train"]) == bought and len(exported) == 26
-    found = adc_gym.load_model(run).detect("cameras/images/north/0.png", 0).iloc[0]
-    x, y, width, height = boxes["images/north/0.png"]
-    true = torch.tensor([x, y, x + width, y + height])
-    assert found["label"] == "square" and overlap(torch.tensor(found.iloc[3:].tolist()), true) > 0.5
+    found = adc_gym.load_model(run).detect(list(Path("cameras/images/north").iterdir()), 0).groupby("image").first()
+    true = torch.tensor([boxes[name.removeprefix("cameras/")] for name in found.index])
+    overlaps = overlap(torch.tensor(found.iloc[:, 2:].to_numpy()), box_convert(true, "xywh", "xyxy"))
+    assert set(found["label"]) == {"square"} and len(overlaps) == 15 and overlaps.median() > 0.5
 
 
 def test_the_backbone_is_frozen_and_then_trained_with_purchases_further_apart(cameras):
@@ -160,7 +163,7 @@ def test_every_named_detector_has_the_layers_of_its_pretrained_backbone(name):
 def test_the_uncertainty_picker(cameras):
     scores = [[0.99, 0.01], [0.5, 0.5], [0.5, 0.0], [0.0, 0.0]]
     assert adc_gym.pick("box-entropy", 3, confidences=scores).tolist() == [1, 2, 0]
-    pooled = adc_gym.pool(cameras, ["box-entropy", "coreset"], budget=8, rounds=1, updates=2, seeds=[0], workers=1)
+    pooled = adc_gym.pool(cameras, budget=8, rounds=1, updates=2, seeds=[0], workers=1)
     assert [len(set(result.collected["id"])) for result in pooled.results] == [8, 8]
     with pytest.raises(adc_gym.InputError, match="which detection does not have"):
         finish(cameras, "equal", picker="margin", budget=12, updates=2)

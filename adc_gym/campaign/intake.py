@@ -10,6 +10,7 @@ import pandas as pd
 
 from adc_gym.campaign.labels import Classes, column_labels, distinct_classes, is_skip
 from adc_gym.campaign.store import Setup
+from adc_gym.data.boxes.files import split_named
 from adc_gym.data.boxes.folder import Annotated, read_boxes
 from adc_gym.data.boxes.sources import ONLY_SOURCE, image_sources
 from adc_gym.data.cells import missing_labels, to_text
@@ -109,7 +110,7 @@ def _from_boxes(data: Annotated, setup: Setup, options: ReadOptions) -> tuple[In
         notes.append(f"Taken as not yet labelled: {empty} images listed without a box, since exports list those too")
     sources = _named_sources(list(frame.index), data.table.folder, options)
     intake = Intake(replace(data.table, frame=frame[["image"]]), sources, labels, setup, True, notes)
-    return intake, (frame["split"] != "train").to_numpy()
+    return intake, frame["split"].isin(["validation", "test"]).to_numpy()
 
 
 def _from_folder(root: Path, setup: Setup, options: ReadOptions) -> tuple[Intake, np.ndarray]:
@@ -133,7 +134,7 @@ def _from_folder(root: Path, setup: Setup, options: ReadOptions) -> tuple[Intake
     )
     table = Table(pd.DataFrame({column: paths}, index=paths), str(root), root)
     setup = replace(setup, kind=setup.kind or "classification", columns={column: "image"})
-    held = np.array([SPLIT_NAMES.get(each[0].lower(), "train") != "train" for each in parts])
+    held = np.array([split_named(each[0]) in ("validation", "test") for each in parts])
     return Intake(table, sources, labels, setup, True), held
 
 

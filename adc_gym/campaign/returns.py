@@ -1,7 +1,6 @@
 """Reading what labellers send back: our CSV, Label Studio's JSON, or COCO."""
 
 import json
-import re
 import zipfile
 from collections import defaultdict
 from functools import cached_property, partial
@@ -18,15 +17,13 @@ from adc_gym.campaign.labels import Classes, column_labels
 from adc_gym.campaign.ledger import Answer
 from adc_gym.campaign.store import Store
 from adc_gym.data.boxes import coco
-from adc_gym.data.boxes.files import key
+from adc_gym.data.boxes.files import as_uploaded, key
 from adc_gym.data.boxes.folder import MAX_JSON_BYTES
 from adc_gym.data.cells import to_text
 from adc_gym.data.images import ImageColumn
 from adc_gym.data.parsing import parsing
 from adc_gym.data.tables import Data, read_table
 from adc_gym.errors import InputError
-
-_UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}(-|__)")  # Label Studio's.
 
 
 class Returns:
@@ -64,7 +61,7 @@ class Returns:
         try:
             return self._item(place, name, splitext(name)[0], plain, splitext(plain)[0], unquote(splitext(plain)[0]))
         except InputError:
-            bare = _UPLOAD_PREFIX.sub("", basename(name))
+            bare = basename(as_uploaded(name))
             names = [basename(name), bare, splitext(bare)[0]] if bare != basename(name) or "/" not in plain else []
             if not (ids := next(filter(None, map(self._ids_by_name.get, names)), None)):
                 raise

@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 from adc_gym.cli.options import comma_list, names_help
@@ -77,8 +78,9 @@ def task_from(arguments: argparse.Namespace) -> Any:
 
         changes["image_size"] = given.pop("image_size", None)
         refuse(given, "needs --data")
-        task = load_task(arguments.task or "generated", arguments.data_dir, **changes)
-    print(task.describe(), end="\n\n", flush=True)
+        task = load_task(arguments.task or "generated", arguments.data_dir, device=arguments.device, **changes)
+    paper = getattr(task, "paper", {}) if arguments.protocol == "paper" else {}
+    print((replace(task, model=paper["model"]) if "model" in paper else task).describe(), end="\n\n", flush=True)
     return task
 
 

@@ -10,8 +10,8 @@ from adc_gym.experiments import POOL_SETTINGS
 
 def add_commands(commands: Any) -> None:
     parser = commands.add_parser("pool", help="pick items from the whole pool, in rounds")
-    pickers = f"rambo, {options.names_help('picker')} (default: %(default)s)"
-    parser.add_argument("--pickers", type=options.comma_list(str), default="random,margin", help=pickers)
+    pickers = f"rambo, {options.names_help('picker')} (default: random, and one that suits the task)"
+    parser.add_argument("--pickers", type=options.comma_list(str), help=pickers)
     parser.add_argument("--initial", type=int, help="random labels to start with (default: a tenth of the budget)")
     parser.add_argument("--rounds", type=int, default=3, help="(default: %(default)s)")
     options.add_seeds(parser)

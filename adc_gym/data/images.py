@@ -113,6 +113,9 @@ def list_files(root: Path, suffixes: tuple[str, ...]) -> list[str]:
     paths: list[str] = []
     num_images = 0
     for folder, folders, files in os.walk(root, followlinks=True):
+        if folder != str(root) and ("campaign.db" in files or ("settings.json" in files and "runs" in folders)):
+            folders.clear()  # One of our own, with copies of the images.
+            continue
         folders[:] = [name for name in folders if not name.startswith((".", "__MACOSX", "@eaDir"))]
         prefix = "".join(f"{part}/" for part in Path(folder).relative_to(root).parts)
         paths += [prefix + name for name in files if name.lower().endswith(suffixes) and name[0] != "."]

@@ -74,8 +74,10 @@ class QuestionEncoder:
             raise InputError(f"{table.place('question', int(questions.isna().argmax()))}: no question")
         images.check_files()
         _, firsts, owners = np.unique(owners, return_index=True, return_inverse=True)
-        features = FeatureRows(partial(_vision_tower, self, device), partial(images.read, at_least=256), len(table))
-        return _Prompts(self, questions.array, firsts[owners], features)
+        distinct = partial(ImageColumn(table.rows(firsts), "image").read, at_least=256)
+        return _Prompts(
+            self, questions.array, owners, FeatureRows(partial(_vision_tower, self, device), distinct, len(firsts))
+        )
 
     def prompts(self, questions: list[str]) -> np.ndarray:
         before, after = self._tokens([_BEFORE + IMAGE * self.num_image_tokens + _BETWEEN, _AFTER], special=True)

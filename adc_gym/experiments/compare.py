@@ -67,7 +67,14 @@ def compare(
     ]
     shared = settings | {"retrain": retrain or None}
     comparison = gather(
-        load_task(task, data_dir), jobs, shared, out=out, export=export, workers=workers, ray=ray, progress=progress
+        load_task(task, data_dir, device=settings["device"]),
+        jobs,
+        shared,
+        out=out,
+        export=export,
+        workers=workers,
+        ray=ray,
+        progress=progress,
     )
     return replace(comparison, target=target)
 

@@ -30,7 +30,7 @@ MOST_CANDIDATES = 100_000  # Per round; a larger pool is sampled afresh each tim
 
 def pool(
     task: str | Task,
-    pickers: Sequence[PickerSpec] | Mapping[str, PickerSpec] = ("random", "margin"),
+    pickers: Sequence[PickerSpec] | Mapping[str, PickerSpec] | None = None,
     *,
     initial: int | None = None,
     rounds: int = 3,
@@ -47,6 +47,7 @@ def pool(
 
     Args:
         pickers: Names, functions or `Rambo` settings; a mapping also gives each its name in the results.
+            By default `random` and one that suits the task.
         initial: Labels drawn at random to start with; by default a tenth of the budget. They are charged.
         rounds: The rest of the budget is spent in this many equal parts.
     """
@@ -56,15 +57,16 @@ def pool(
     for name in settings:
         require_choice("setting for a pool", name, POOL_SETTINGS)
     settings["device"] = pinned_device(settings.get("device"), ray)
+    loaded = load_task(task, data_dir, device=settings["device"])
+    if pickers is None:
+        pickers = ["random", loaded.objective.usual_picker] if isinstance(loaded, Task) else ["random"]
     jobs = [
         PoolRun(name, picker, seed, initial, rounds, settings)
         for seed in checked_seeds(seeds)
         for name, picker in named(pickers).items()
     ]
     shared = settings | {"initial": initial, "rounds": rounds}
-    return gather(
-        load_task(task, data_dir), jobs, shared, out=out, export=export, workers=workers, ray=ray, progress=progress
-    )
+    return gather(loaded, jobs, shared, out=out, export=export, workers=workers, ray=ray, progress=progress)
 
 
 class PoolEpisode:

@@ -42,6 +42,7 @@ class Objective:
     unit: float = 1.0
 
     kind = "your own objective"
+    usual_picker = "coreset"
     tolerates_bfloat16 = False
     tolerates_shifts = False  # Whether a slightly moved image keeps its label.
 
@@ -155,6 +156,7 @@ class Classification(Objective):
     classes: tuple[str | int, ...] = ()
 
     kind = "classification"
+    usual_picker = "margin"
     tolerates_bfloat16 = True
     tolerates_shifts = True
 

@@ -7,7 +7,7 @@ from posixpath import basename, dirname, splitext
 from typing import Any
 
 from adc_gym.data.boxes.box import CROWD, DIFFICULT, Box
-from adc_gym.data.boxes.files import Files, Reading, split_named
+from adc_gym.data.boxes.files import Files, Reading, as_uploaded, key, split_named
 from adc_gym.data.images import upright_size
 from adc_gym.data.parsing import parsing
 from adc_gym.errors import InputError
@@ -21,27 +21,29 @@ def find(files: Files) -> list[str]:
 
 
 def read(files: Files, paths: list[str]) -> Reading:
-    found, unplaced = Reading("COCO"), []
+    found = Reading("COCO")
     documents = {}
     for path in paths:
         with parsing(files.root / path, "COCO JSON"):
             documents[path] = document = json.loads((files.root / path).read_bytes())
+            if isinstance(document, list):
+                raise ValueError("it is a list; from Label Studio, export COCO, YOLO or Pascal VOC")
             found.classes += class_names(document)
             for image in document["images"]:
                 folder, name = dirname(path), image["file_name"]
                 image["path"] = files.exactly(f"{folder}/{_subset(path)}/{name}", f"{folder}/{name}", name)
-                unplaced += [] if image["path"] else [image]
-    _place_by_ending(files, unplaced, {image["path"] for each in documents.values() for image in each["images"]})
+    taken = {image["path"] for each in documents.values() for image in each["images"]}
     for path, document in documents.items():
+        if not any(image["path"] for image in document["images"]):
+            _place_by_ending(files, path, document["images"], taken)
         found.orphans += [image["file_name"] for image in document["images"] if not image["path"]]
         placed = [image for image in document["images"] if image["path"]]
         boxes = boxes_by_image(
             document, files.root / path, placed, lambda each: upright_size(files.root / each["path"])
         )
         for image, own in zip(placed, boxes, strict=True):
-            if image["path"] in found.boxes:
-                raise InputError(f"{files.root / path} lists {image['path']} a second time; pass one JSON file")
-            found.boxes[image["path"]], found.sizes[image["path"]] = own, image["size"]
+            found.add(image["path"], own, files.root / path)
+            found.sizes[image["path"]] = image["size"]
             if split := split_named(_subset(path)):
                 found.splits[image["path"]] = split
     return found
@@ -51,10 +53,17 @@ def _subset(path: str) -> str:
     return splitext(basename(path))[0].removeprefix("instances_")
 
 
-def _place_by_ending(files: Files, images: list[dict[str, Any]], taken: set[str]) -> None:
-    """Exports name images by paths on the machine that made them."""
+def _place_by_ending(files: Files, document: str, images: list[dict[str, Any]], taken: set[str]) -> None:
+    """Exports name images by paths on the machine that made them. Only the document's own folder is searched."""
+    home, split = key(dirname(document)), split_named(_subset(document))
+
+    def may_be(path: str) -> bool:
+        other_split = split and {*map(split_named, key(path)[:-1])} - {split, None}
+        return path not in taken and key(path)[: len(home)] == home and not other_split
+
     for image in images:
-        free = [path for path in files.ending_like(image["file_name"]) if path not in taken]
+        names = image["file_name"], as_uploaded(image["file_name"])
+        free = next(filter(None, (list(filter(may_be, files.ending_like(name))) for name in names)), [])
         if len(free) > 1:
             raise InputError(f"{image['file_name']!r} in {files.root} may be {free[0]} or {free[1]}; give its folder")
         image["path"] = free[0] if free else None

@@ -1,10 +1,12 @@
 """The files of an export, and which image a label speaks of."""
 
+import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from posixpath import basename, splitext
+from urllib.parse import unquote
 
 from adc_gym.data.boxes.box import Box
 from adc_gym.data.images import SPLIT_NAMES, SUFFIXES, list_files
@@ -32,6 +34,11 @@ class Reading:
     sizes: dict[str, tuple[float, float]] = field(default_factory=dict)
     orphans: list[str] = field(default_factory=list)
 
+    def add(self, image: str, boxes: list[Box], label: Path) -> None:
+        if image in self.boxes:
+            raise InputError(f"{label} labels {image} a second time; remove one label, or pass one annotation file")
+        self.boxes[image] = boxes
+
 
 def key(path: str) -> tuple[str, ...]:
     """A path without the folders that only say what kind of file it is, which an image and its label share."""
@@ -39,8 +46,15 @@ def key(path: str) -> tuple[str, ...]:
 
 
 def split_named(name: str) -> str | None:
-    """The split in a name such as `valid`, `train2017` or `obj_Train_data`."""
-    return SPLIT_NAMES.get(name.lower().removeprefix("obj_").removesuffix("_data").rstrip("0123456789"))
+    """The split in a name such as `valid`, `train2017` or `obj_Train_data`. A camera may be called `pool` or `dev`."""
+    match = re.fullmatch(r"(?:obj_)?(?!pool|dev)([a-z]+)(?:20\d\d|_data)?", name.lower())
+    return SPLIT_NAMES.get(match[1]) if match else None
+
+
+def as_uploaded(name: str) -> str:
+    """A file's name without what Label Studio adds: the address of local files, or the prefix of an upload."""
+    path = unquote(name.partition("?d=")[2]) or name.replace("\\", "/")
+    return bare if (bare := re.sub(r"^[0-9a-f]{8}(-|__)", "", basename(path))) != basename(path) else path
 
 
 class Files:
@@ -61,6 +75,12 @@ class Files:
         """The image with the name of a label file."""
         return _only(self._by_stem.get(key(splitext(label)[0]), []), self.root / label)
 
+    def owner(self, label: str) -> str | None:
+        """That image, or for a label in no folder of its own, the only one of its name anywhere."""
+        if (image := self.beside(label)) or len(key(label)) > 1:
+            return image
+        return _only(self._by_bare_stem.get(splitext(basename(as_uploaded(label)))[0], []), self.root / label)
+
     def exactly(self, *guesses: str) -> str | None:
         """The image at the first of these paths that has one."""
         found = next(filter(None, (self._by_key.get(key(guess)) for guess in guesses)), [])
@@ -75,6 +95,10 @@ class Files:
     @cached_property
     def _by_stem(self) -> dict[object, list[str]]:
         return self._grouped([key(splitext(path)[0]) for path in self.images])
+
+    @cached_property
+    def _by_bare_stem(self) -> dict[object, list[str]]:
+        return self._grouped([splitext(basename(path))[0] for path in self.images])
 
     @cached_property
     def _by_key(self) -> dict[object, list[str]]:

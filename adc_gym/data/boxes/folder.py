@@ -51,8 +51,7 @@ def read_boxes(data: str | Path, *, required: bool = False) -> Annotated | None:
     if own:
         found = coco.read(files, [own]) if own.lower().endswith(".json") else yolo.read(files, yolo.find(files), own)
     else:
-        readings = (reader.read(files, paths) for reader in (coco, voc, yolo) if (paths := reader.find(files)))
-        found = next(readings, Reading("unlabelled"))
+        found = _read_folder(files)
     if found.format == "unlabelled" and not required:
         return None
     if not files.images or (found.orphans and not found.boxes):
@@ -60,6 +59,21 @@ def read_boxes(data: str | Path, *, required: bool = False) -> Annotated | None:
         raise InputError(f"the images are missing from {files.root}{wanted}")
     _check_orientation(files.root, found)
     return _gathered(files, found)
+
+
+def _read_folder(files: Files) -> Reading:
+    """Exports often hold the same labels in two formats, and then the first counts."""
+    offers = [(reader, paths) for reader in (coco, voc, yolo) if (paths := reader.find(files))]
+    if not offers:
+        for path in files.ending("annotations.xml"):
+            if b"<box " in (files.root / path).read_bytes():
+                raise InputError(f"{files.root / path} is CVAT's own format; export COCO, YOLO or PASCAL VOC")
+        return Reading("unlabelled")
+    found = offers[0][0].read(files, offers[0][1])
+    for _, paths in offers[1:]:
+        if (images := set(filter(None, map(files.beside, paths)))) and not images & found.boxes.keys():
+            raise InputError(f"{files.root} mixes {found.format} with another format ({paths[0]}); export all alike")
+    return found
 
 
 def _check_orientation(root: Path, found: Reading) -> None:
@@ -94,10 +108,14 @@ def labelled_rows(data: Annotated) -> tuple[np.ndarray, list[str]]:
     """Which images have a known answer, and notes on the rest. YOLO tools write no file for an empty frame."""
     frame = data.table.frame
     missing, unused = np.array([boxes is None for boxes in data.boxes]), (frame["split"] == "unused").to_numpy()
-    empty, notes = data.format == "YOLO", []
-    if missing.any():
-        fate = "Taken as empty" if empty else "Left out"
-        notes.append(f"{fate}: {missing.sum()} images without a label, first {frame.index[int(missing.argmax())]}")
-    if (unused & ~missing).any():
-        notes.append(f"Left out: {(unused & ~missing).sum()} images that no list in ImageSets/Main names")
+    labelled_splits = frame["split"][~missing].unique()  # A split without any label file was never labelled.
+    empty = missing & ~unused & frame["split"].isin(labelled_splits).to_numpy() & (data.format == "YOLO")
+    fates = {
+        "Taken as empty: {} images without a label": empty,
+        "Left out: {} images without a label": missing & ~empty,
+        "Left out: {} images that no list in ImageSets/Main names": unused & ~missing,
+    }
+    notes = [
+        f"{text.format(rows.sum())}, first {frame.index[rows.argmax()]}" for text, rows in fates.items() if rows.any()
+    ]
     return (~missing | empty) & ~unused, notes

@@ -13,14 +13,14 @@ from adc_gym.data.parsing import parsing
 def find(files: Files) -> list[str]:
     """The first few files with an image decide whether the XML files are VOC's."""
     paths = files.ending(".xml")
-    first = islice(filter(files.beside, paths), 20)
+    first = islice(filter(files.owner, paths), 20)
     return paths if any(b"<annotation" in (files.root / path).read_bytes() for path in first) else []
 
 
 def read(files: Files, paths: list[str]) -> Reading:
     found = Reading("VOC")
     for path in paths:
-        if not (image := files.beside(path)):
+        if not (image := files.owner(path)):
             found.orphans.append(path)
             continue
         with parsing(files.root / path, "VOC XML"):
@@ -29,7 +29,7 @@ def read(files: Files, paths: list[str]) -> Reading:
             found.sizes[image] = size = stated if min(stated) > 0 else upright_size(files.root / image)
             # PASCAL numbers pixels from 1 and includes both ends. Annotation tools write plain coordinates.
             first = float("VOC20" in (root.findtext("source/database") or ""))
-            found.boxes[image] = [_box(each, size, first) for each in root.findall("object[bndbox]")]
+            found.add(image, [_box(each, size, first) for each in root.findall("object[bndbox]")], files.root / path)
     found.splits = _splits(files)
     return found
 

@@ -20,7 +20,7 @@ def find(files: Files) -> list[str]:
     beside = {path for path in texts if files.beside(path)}
     folders = {dirname(path) for path in beside} - {""}
     labels = apart | beside | {path for path in texts if dirname(path) in folders}
-    return sorted(path for path in labels if beside and not basename(path).lower().startswith("readme"))
+    return sorted(path for path in labels if not basename(path).lower().startswith("readme"))
 
 
 def read(files: Files, paths: list[str], description: str | None = None) -> Reading:
@@ -28,7 +28,7 @@ def read(files: Files, paths: list[str], description: str | None = None) -> Read
     names = {dirname(path): _names(files, path) for path in reversed(name_files)}
     found.classes = [name for each in names.values() for name in each.values()]
     for path in paths:
-        if not (image := files.beside(path)):
+        if not (image := files.owner(path)):
             found.orphans.append(path)
             continue
         folder = dirname(path)
@@ -37,11 +37,14 @@ def read(files: Files, paths: list[str], description: str | None = None) -> Read
         own = names.get(folder) or (next(iter(names.values())) if len(names) == 1 else None)
         with parsing(files.root / path, "a YOLO label file"):
             lines = enumerate(files.text(path).splitlines(), 1)
-            found.boxes[image] = [_box(line, number, own) for number, line in lines if line.strip()]
+            found.add(image, [_box(line, number, own) for number, line in lines if line.strip()], files.root / path)
     if not names:
         found.classes = sorted({box.name for boxes in found.boxes.values() for box in boxes}, key=natural_order)
     for path in name_files:
-        found.splits |= _splits(files, path) if path.lower().endswith(("yaml", "yml")) else {}
+        if path.lower().endswith(("yaml", "yml")) and (splits := _splits(files, path)):
+            home = key(dirname(path))  # Other images there, such as a trainer's plots, are no empty frames.
+            strays = [each for each in files.images if key(each)[: len(home)] == home and each not in found.boxes]
+            found.splits = dict.fromkeys(strays, "unused") | found.splits | splits
     return found
 
 
@@ -91,16 +94,28 @@ def _names(files: Files, path: str) -> dict[int, str]:
 def _splits(files: Files, path: str) -> dict[str, str]:
     """Each entry is a folder or a list of images. An image in two splits trains."""
     splits: dict[str, str] = {}
-    base = dirname(path)
     with parsing(files.root / path, "a YOLO description"):
         entries = {name: value for name, value in _description(files, path).items() if split_named(name) and value}
         for name in sorted(entries, key=lambda each: split_named(each) == "train"):
             for entry in [entries[name]] if isinstance(entries[name], str) else entries[name]:
-                if entry.endswith(".txt") and (files.root / base / entry).is_file():
-                    lines = files.text(f"{base or '.'}/{entry}").splitlines()
-                    members = [files.exactly(f"{base}/{line.strip().removeprefix('data/')}") for line in lines]
-                else:
-                    start = key(f"{base}/{entry}")
-                    members = [image for image in files.images if key(image)[: len(start)] == start]
-                splits |= {image: str(split_named(name)) for image in members if image}
+                splits |= dict.fromkeys(_members(files, dirname(path), entry), str(split_named(name)))
     return splits
+
+
+def _members(files: Files, base: str, entry: str) -> list[str]:
+    if not entry.endswith(".txt"):
+        starts = (key(each) for each in _endings(base, entry))
+        return next(filter(None, ([path for path in files.images if key(path)[: len(s)] == s] for s in starts)), [])
+    wanted = set(map(key, _endings(base, entry)))
+    lists = [each for each in files.ending(".txt") if key(each) in wanted]
+    lines = [line.strip() for path in lists[:1] for line in files.text(path).splitlines() if line.strip()]
+    members = [image for line in lines if (image := files.exactly(*_endings(base, line)))]
+    if lines and not members:
+        raise InputError(f"none of the images in {files.root / lists[0]} is there, such as {lines[0]}")
+    return members
+
+
+def _endings(base: str, path: str) -> list[str]:
+    """Below `base`, the path and then ever less of it, since it may be that of another machine."""
+    parts = key(path)
+    return ["/".join([base, *parts[start:]]) for start in range(len(parts) or 1)]

@@ -48,12 +48,16 @@ def read(folder: Path) -> Table:
 
 
 def make(
-    data_dir: str | Path | None, model: str = "HuggingFaceTB/SmolVLM-256M-Instruct", image_size: int = 256
+    data_dir: str | Path | None,
+    model: str = "HuggingFaceTB/SmolVLM-256M-Instruct",
+    image_size: int = 256,
+    device: str | None = None,
 ) -> Task:
-    table, encoder = read(data_root(data_dir) / "vqav2"), QuestionEncoder(str(model), image_size)
+    name = str(Path(model).absolute()) if Path(model).is_dir() else model  # A saved model must find it from anywhere.
+    table, encoder = read(data_root(data_dir) / "vqav2"), QuestionEncoder(name, image_size)
     frame, sizes = table.frame, {"prompt_length": encoder.prompt_length, "end_token": encoder.end_token}
     labels = encoder.answers(frame["answer"].tolist())
-    items = Split(encoder.encode(table, None), labels, np.arange(len(frame)), frame["source"].to_numpy())
+    items = Split(encoder.encode(table, device), labels, np.arange(len(frame)), frame["source"].to_numpy())
     owners, images = pd.factorize(frame["image"], sort=True)
     held = np.random.default_rng(0).permutation(len(images))[owners] < min(len(images) / 5, _MOST_TEST_IMAGES)
     pool, test = items.subset(~held), items.subset(held)

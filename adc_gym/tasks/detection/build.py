@@ -1,5 +1,6 @@
 """Tasks from images with boxes."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -14,7 +15,7 @@ from adc_gym.data.boxes.sources import image_sources
 from adc_gym.data.cells import to_codes
 from adc_gym.data.encoders import ImageEncoder, square_images
 from adc_gym.data.split import Split
-from adc_gym.data.tables import Table
+from adc_gym.data.tables import Table, listed
 from adc_gym.errors import InputError, require_choice
 from adc_gym.tasks.assemble import TaskOptions, check_splits, checked_prices, default_budget, own_model, split_by_column
 from adc_gym.tasks.detection import torchvision_models
@@ -59,6 +60,7 @@ def task_from_boxes(
         each if isinstance(each, Annotated) else read_boxes(each, required=True) for each in (data, test_data) if each
     ]
     parts = [each for each in exports if each]
+    parts[1:] = [_with_names(each, parts[0].classes) for each in parts[1:]]
     options.setdefault("name", parts[0].table.folder.absolute().name)
     chosen = TaskOptions(**options)
     if chosen.loss or chosen.score:
@@ -84,16 +86,29 @@ def task_from_boxes(
     ]
     pool, test = split_by_column(tables[0], "split", splits[0], notes)
     if test_data is not None:
-        test = splits[1]
+        files = [[os.path.realpath(table.folder / path) for path in table.frame.index] for table in tables]
+        pool, test = pool.subset(~pd.Index(files[0]).isin(files[1])[pool.ids]), splits[1]
     elif not len(pool):  # The only subset happens to be called val or test.
         pool, test = test, pool
     if len(test):
         chosen.refuse_test_share()
     else:
         pool, test = chosen.hold_out(pool)
+    if len(test) and not any(boxes[-1][id] for id in test.ids):
+        raise InputError(f"none of the {len(test)} test images has a box, so they cannot measure a detector")
     return detection_task(
         chosen, tables[0], pool, test, names, Detection(classes=classes), encoder, CAMERA_SCHEDULE, notes
     )
+
+
+def _with_names(test: Annotated, classes: list[str]) -> Annotated:
+    """YOLO test data that lies apart from its data.yaml has only the numbers of its classes."""
+    if set(test.classes) & set(classes) or not test.classes:
+        return test
+    if test.format != "YOLO" or not all(name.isdecimal() and int(name) < len(classes) for name in test.classes):
+        raise InputError(f"the test data's classes ({listed(test.classes)}) are none of the pool's ({listed(classes)})")
+    boxes = [own and [box._replace(name=classes[int(box.name)]) for box in own] for own in test.boxes]
+    return replace(test, boxes=boxes, classes=classes)
 
 
 def detection_task(

@@ -23,6 +23,7 @@ class Detection(Objective):
     classes: tuple[str, ...] = ()
 
     kind = "detection"
+    usual_picker = "box-entropy"
 
     def training_losses(self, model: Any, inputs: Tensor, labels: Tensor, smoothing: float) -> Tensor:
         return model.losses(inputs, labels)
