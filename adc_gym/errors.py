@@ -1,7 +1,9 @@
 """Our exceptions, and the checks that raise them."""
 
+import shlex
 from collections.abc import Collection
 from importlib import import_module
+from importlib.metadata import requires
 from numbers import Integral
 from types import ModuleType
 
@@ -33,6 +35,7 @@ def import_extra(module: str, extra: str) -> ModuleType:
     try:
         return import_module(module)
     except ModuleNotFoundError as error:
+        wanted = [line.partition(";")[0] for line in requires("adc-gym") or [] if line.endswith(f'"{extra}"')]
         raise InputError(
-            f'{error.name} is not installed; in your adc-gym checkout run: pip install ".[{extra}]"'
+            f"{error.name} is not installed; it is in the extra [{extra}], so run: pip install {shlex.join(wanted)}"
         ) from error

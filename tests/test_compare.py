@@ -11,7 +11,7 @@ from matplotlib.image import imread
 from scipy import stats
 
 import adc_gym
-from adc_gym.errors import RunFailed, RunFailedWarning
+from adc_gym.errors import RunFailed, RunFailedWarning, import_extra
 from adc_gym.experiments.folder import locked
 from adc_gym.experiments.statistics import interval
 from adc_gym.settings import load_task
@@ -159,3 +159,9 @@ def test_a_changed_constant_beside_an_agent_is_noticed(tmp_path, monkeypatch):
 def test_a_second_command_is_kept_out_of_a_folder_in_use(tmp_path):
     with locked(tmp_path), pytest.raises(adc_gym.InputError, match="another command"):
         adc_gym.run(budget=50, out=tmp_path)
+
+
+def test_a_missing_extra_gives_its_install_command(monkeypatch):
+    monkeypatch.setitem(sys.modules, "timm", None)
+    with pytest.raises(adc_gym.InputError, match=r"extra \[images\], so run: pip install 'timm>=[\d.]+'$"):
+        import_extra("timm", "images")

@@ -49,7 +49,7 @@ def request(store: Store, count: int, scores: Data | None, device: str | None) -
     model = None if predictions else stored_model(store, device)
     chooser, taken = (
         _Chooser(store, model, predictions, rng),
-        store.rows("SELECT item FROM states WHERE state != 'released'"),
+        np.ravel(store.rows("SELECT item FROM states WHERE state != 'released'")),
     )
     items: list[int] = []
     random: list[bool] = []
@@ -58,7 +58,7 @@ def request(store: Store, count: int, scores: Data | None, device: str | None) -
             own = np.fromstring(
                 store.value("SELECT group_concat(number) FROM items WHERE source = ?", source), int, sep=","
             )
-            drawn, picked = chooser.choose(np.setdiff1d(own, np.ravel(taken)), int(amounts[source]))
+            drawn, picked = chooser.choose(np.setdiff1d(own, taken), int(amounts[source]))
             items, random = items + drawn + picked, random + [True] * len(drawn) + [False] * len(picked)
     batch = ledger.issue(store, items, random)
     store.execute_many("DELETE FROM scores WHERE item = ?", [(item,) for item in items])

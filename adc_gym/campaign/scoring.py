@@ -56,8 +56,11 @@ def _outputs(setup: Setup, blobs: Sequence[bytes]) -> Tensor:
     return torch.stack(rows)
 
 
-def estimate(store: Store) -> tuple[dict[str, Any], dict[int, float]]:
-    """The estimates as JSON, and the trust in each item of the sources that look noisy."""
+def estimate(store: Store, *, scores: bool = True) -> tuple[dict[str, Any], dict[int, float]]:
+    """The estimates as JSON, and the trust in each item of the sources that look noisy.
+
+    Without `scores`, the costly history of each source is left empty.
+    """
     setup, num_sources = store.setup, store.value("SELECT count(*) FROM sources")
     by_losses = store.fact("by losses")
     values = "'yours', loss FROM losses" if by_losses else "origin, outputs FROM scores"
@@ -90,12 +93,15 @@ def estimate(store: Store) -> tuple[dict[str, Any], dict[int, float]]:
             difficulties[chunk], trust[chunk] = noise.weigh(sources[chunk], judged.numpy())
     weights = trust * random * (np.searchsorted(seen, seen, "right") / len(seen)) ** FORGETTING
     trusted: dict[int, float] = {}
+    earlier = dict(enumerate((store.fact("estimates") or {}).get("sources", [])))
     for source in np.unique(sources).tolist():
         own, history = np.flatnonzero(sources == source), []
-        for stage in np.unique(seen[own][random[own] > 0]).tolist():
+        for stage in np.unique(seen[own][random[own] > 0]).tolist() if scores else ():
             fair = own[(seen[own] == stage) & (random[own] > 0)]
             point = {"model_labels": stage, "items": len(fair), "origin": rows[fair[-1]][5]}
-            history.append(point | _interval(objective, outputs[fair], labels[fair]))
+            point["score"] = _finite(objective.score(outputs[fair], labels[fair]))
+            same = (old for old in earlier.get(source, {}).get("history", []) if old == old | point)
+            history.append(next(same, None) or point | _interval(objective, outputs[fair], labels[fair]))
         support = float(weights[own].sum())
         difficulty = float(weights[own] @ np.fmin(difficulties[own], 1)) / (support or 1)
         each[source] = {
@@ -114,7 +120,7 @@ def estimate(store: Store) -> tuple[dict[str, Any], dict[int, float]]:
 
 
 def _interval(objective: Objective, outputs: Tensor, labels: Tensor) -> dict[str, float | None]:
-    """The score with a 90% interval: Wilson's for accuracy, and otherwise a bootstrap over the items."""
+    """The score's 90% interval: Wilson's for accuracy, and otherwise a bootstrap over the items."""
     score, count = objective.score(outputs, labels), len(labels)
     if isinstance(objective, Classification):
         centre, spread = (
@@ -128,8 +134,11 @@ def _interval(objective: Objective, outputs: Tensor, labels: Tensor) -> dict[str
         ends = score + (ends - score) * math.sqrt(draws.shape[1] / count)
     else:
         ends = np.full(2, np.nan)
-    values = {"score": score, "low": ends[0], "high": ends[1]}
-    return {name: float(value) if math.isfinite(value) else None for name, value in values.items()}
+    return {"low": _finite(ends[0]), "high": _finite(ends[1])}
+
+
+def _finite(value: float) -> float | None:
+    return float(value) if math.isfinite(value) else None
 
 
 def refresh(store: Store) -> dict[str, Any]:

@@ -59,7 +59,7 @@ def check_classes(setup: Setup) -> None:
 def check_learning(store: Store) -> None:
     """Try the model and the picker on two items now, and not when the first labels have been paid for."""
     setup = store.setup
-    if setup.picker == "random" and setup.model in (None, "none"):
+    if setup.picker == "random" and (setup.model == "none" or (setup.model is None and setup.kind != "detection")):
         return
     from adc_gym.campaign.training import rehearse
 

@@ -1,5 +1,6 @@
 """Where a campaign stands."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -127,7 +128,11 @@ def _source(
 def score_text(point: dict[str, Any]) -> str:
     if point["score"] is None:
         return "unmeasured"
-    return f"{point['score']:.3g}" + ("" if point["low"] is None else f" ({point['low']:.3g} to {point['high']:.3g})")
+    size = abs(point["score"]) or 1
+    score, low, high = (
+        f"{point[name] or 0:,.{max(2 - math.floor(math.log10(size)), 0)}f}" for name in ("score", "low", "high")
+    )
+    return score if point["low"] is None else f"{score} ({low} to {high})"
 
 
 def evidence_text(point: dict[str, Any]) -> str:

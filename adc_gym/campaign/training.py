@@ -77,7 +77,7 @@ def train(folder: Path, device: str | None) -> None:
         setup, revision, (numbers, labels) = store.setup, store.revision, labelled(store)
         if not numbers:
             raise InputError("there are no labels to train on")
-        items, trusted = fetch(store, numbers), scoring.estimate(store)[1]
+        items, trusted = fetch(store, numbers), scoring.estimate(store, scores=False)[1]
         scored = store.value(
             "SELECT count(*) FROM scores JOIN states USING (item) WHERE state = 'labelled' AND origin != 'halves'"
         )
