@@ -96,9 +96,17 @@ def main() -> None:
         return
     runs = pd.DataFrame(parallel(joblib.delayed(by_command_line)(data, seed) for seed in seeds))
     task = load("digit-domains", arguments.data_dir)
-    theirs = adc_gym.compare(task, ["default"], seeds=seeds, budget=BUDGET, out=arguments.out / "campaign").table
+    theirs = adc_gym.compare(
+        task, ["default"], seeds=seeds, budget=BUDGET, retrain=True, out=arguments.out / "campaign"
+    ).table
     for name, table in {"Campaign": runs, "Environment": theirs}.items():
-        print(name, table[["worst", "mean", "labels"]].agg(["mean", "min", "max"]).round(3), sep="\n")
+        print(
+            name,
+            table.filter(["worst", "mean", "labels", "retrained_worst", "retrained_mean"])
+            .agg(["mean", "min", "max"])
+            .round(3),
+            sep="\n",
+        )
 
 
 if __name__ == "__main__":

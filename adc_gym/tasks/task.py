@@ -31,7 +31,8 @@ class Task:
         prices: Price per label by source name. Sources left out cost 1.
         budget: The budget when the user names none.
         sources_are_labels: Whether choosing a source reveals the label.
-        defaults: The settings that suit this task, for those that the user leaves out.
+        defaults: The settings that suit this task, for those that the user leaves out. `least_updates` and
+            `updates_per_label` among them decide the default number of updates.
         paper: The settings of `protocol="paper"` on this task.
         sample_size: Test items behind each point of a learning curve but the last.
         encoder: Turns new data into inputs; it is saved with the model.
