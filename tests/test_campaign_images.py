@@ -258,3 +258,16 @@ def test_numbered_folders_may_be_sources_or_classes(tmp_path, photos):
     with pytest.raises(InputError, match="--no-labels"):
         Campaign.init(tmp_path / "c", photos, **options)
     assert Campaign.init(tmp_path / "c", photos, no_labels=True, **options).next(4).counts == {"0": 2, "1": 2}
+
+
+def test_an_image_that_was_replaced_under_its_label_is_noticed(tmp_path, photos):
+    campaign = Campaign.init(tmp_path / "c", photos, classes=["x", "y"], budget=np.int64(12), model="none")
+    shutil.copy(photos / "north/0.png", photos / "north/1.png")
+    campaign.extend(photos)
+    campaign.add(pd.DataFrame({"item_id": ["north/2.png"], "label": "x"}))
+    shutil.copy(photos / "north/0.png", photos / "north/2.png")
+    shutil.copytree(photos / "south", photos / "west")
+    with pytest.raises(InputError, match="restore the file"):
+        campaign.extend(photos)
+    campaign.skip("north/2.png")
+    assert "New sources: 'west'" in str(campaign.extend(photos))

@@ -2,12 +2,13 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from adc_gym.budget import to_amount
 from adc_gym.campaign import folders, handout, ledger, report, setting, stocking, tables
 from adc_gym.campaign.intake import ReadOptions, read_pool
 from adc_gym.campaign.items import fetch
@@ -94,17 +95,15 @@ class Campaign:
         require_count("seed", seed, least=0)
         if kind is not None:
             require_choice("kind", kind, ["classification", "regression", "detection"])
-        reading = _take_read_options(options)
-        inherited = {
-            name: value for name, value in asdict(replace(reading, source_table=None)).items() if name in _INHERITED
-        }
+        reading = _take_read_options(options, ["classes", "agent", "picker", "model", "updates"])
+        inherited = {name: getattr(reading, name) for name in _INHERITED}
         setup = setting.changed(Setup(kind or "", [], 0, seed=seed, reading=inherited), budget=budget, **options)
         intake = read_pool(data, setup, reading, Path(folder).expanduser())
         setting.check_classes(intake.setup)
         intake = with_encoder(intake, image_size)
         with transaction(Path(folder).expanduser(), create=True) as store:
             store.setup = setup = intake.setup
-            store.record("started", json.dumps({"budget": budget, "classes": setup.classes}))
+            store.record("started", json.dumps({"budget": to_amount(setup.budget), "classes": setup.classes}))
             notes = stocking.stock(store, intake, reading.id_column, prices or {})
             setting.check_learning(store)
         campaign = cls(folder, device=device)
@@ -118,9 +117,8 @@ class Campaign:
         from adc_gym.campaign.encoding import with_encoder
 
         with transaction(self.folder, write=True) as store:
-            reading = _take_read_options(
-                store.setup.reading | {k: v for k, v in options.items() if v is not None}, all=True
-            )
+            given = {name: value for name, value in options.items() if value is not None}
+            reading = _take_read_options(store.setup.reading | given)
             intake = with_encoder(read_pool(data, store.setup, reading, self.folder), None)
             store.setup = intake.setup
             notes = stocking.stock(store, intake, reading.id_column, prices or {})
@@ -295,10 +293,10 @@ class Campaign:
         return receipt
 
 
-def _take_read_options(options: dict[str, Any], *, all: bool = False) -> ReadOptions:
+def _take_read_options(options: dict[str, Any], others: Sequence[str] = ()) -> ReadOptions:
     names = [each.name for each in fields(ReadOptions)]
     for name in options:
-        require_choice("option", name, names + ["classes", "agent", "picker", "model", "updates"] * (not all))
+        require_choice("option", name, [*names, *others])
     return ReadOptions(**{name: options.pop(name) for name in names if name in options})
 
 

@@ -20,6 +20,7 @@ from adc_gym.campaign.store import Store
 from adc_gym.data.cells import natural_order, to_days, to_numbers
 from adc_gym.data.images import ImageColumn
 from adc_gym.data.roles import MAX_SOURCES
+from adc_gym.data.tables import listed
 from adc_gym.errors import InputError
 
 _ROWS_AT_ONCE = 50_000
@@ -35,11 +36,16 @@ def stock(store: Store, intake: Intake, id_column: str | None, prices: Mapping[A
     store.execute("INSERT INTO parts VALUES (?, ?, ?, ?)", (part, *description, folders.digests(table.folder, paths)))
 
     earlier = dict(store.rows("SELECT id, digest FROM items"))
-    if clash := next((id for id, digest in zip(ids, digests, strict=True) if earlier.get(id, digest) != digest), None):
-        raise InputError(
-            f"the id {clash!r} in {table.name} belongs to another item, with another source or other inputs"
-        )
+    changed = [id for id, digest in zip(ids, digests, strict=True) if earlier.get(id, digest) != digest]
+    if intake.is_folder:  # A file may be mended or replaced, unless it is being or has been labelled.
+        query = "SELECT 1 FROM items JOIN states ON item = number WHERE id = ? "
+        query += "AND state IN ('pending', 'labelled') AND NOT unused"
+        changed = [id for id in changed if store.value(query, id)]
+    if changed:
+        fix = "restore the file, or set it aside with adc campaign skip" if intake.is_folder else "give it a new id"
+        raise InputError(f"the id {changed[0]!r} in {table.name} belongs to another item; {fix}")
     new = np.flatnonzero([id not in earlier for id in ids])
+    fresh = sorted(set(intake.sources[new]) - {name for (name,) in store.rows("SELECT name FROM sources")})
     sources = _source_numbers(store, intake.sources, new)
     # Shuffled, so that an item's number says nothing about it: batches come mixed, and every fourth is a fair sample.
     order = np.random.default_rng(part).permutation(new)
@@ -64,7 +70,8 @@ def stock(store: Store, intake: Intake, id_column: str | None, prices: Mapping[A
         )
     store.execute("UPDATE states SET random = 1 WHERE batch IS NULL AND item > ?", [len(earlier)])
     known = f", and {len(table) - len(new):,} were there already" * (len(new) < len(table))
-    return [*intake.notes, f"Added {len(new):,} items{known}; {ledger.summary(outcomes)}"]
+    more = [f"New sources: {listed(fresh, 10)}"] * bool(fresh and earlier)
+    return [*intake.notes, f"Added {len(new):,} items{known}; {ledger.summary(outcomes)}", *more]
 
 
 def _identify(
