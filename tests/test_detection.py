@@ -165,7 +165,7 @@ def test_the_uncertainty_picker(cameras):
     assert adc_gym.pick("box-entropy", 3, confidences=scores).tolist() == [1, 2, 0]
     pooled = adc_gym.pool(cameras, budget=8, rounds=1, updates=2, seeds=[0], workers=1)
     assert [len(set(result.collected["id"])) for result in pooled.results] == [8, 8]
-    with pytest.raises(adc_gym.InputError, match="which detection does not have"):
+    with pytest.raises(adc_gym.InputError, match="for detection use box-entropy"):
         finish(cameras, "equal", picker="margin", budget=12, updates=2)
 
 

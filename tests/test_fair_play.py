@@ -29,7 +29,7 @@ class Watched:
 
 def decisions(task, agent, **settings):
     simulation = finish(task, agent, **SETTINGS | settings).episodes.simulation
-    return simulation.collection.ids, [weight.tolist() for weight in simulation.learner.last.parameters()]
+    return simulation.collection.ids, [weight.tolist() for weight in simulation.learner.weights.last.parameters()]
 
 
 @every_agent

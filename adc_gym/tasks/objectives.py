@@ -73,10 +73,10 @@ class Objective:
         return self.predict(model, inputs)
 
     def probabilities(self, outputs: Tensor) -> Tensor:
-        raise InputError(f"this picker needs class probabilities, which {self.kind} does not have; see docs/pickers.md")
+        raise InputError(f"this picker needs class probabilities, so for {self.kind} use {self.usual_picker}")
 
     def confidences(self, outputs: Tensor) -> Tensor:
-        raise InputError(f"this picker is for detection, not {self.kind}; see docs/pickers.md")
+        raise InputError(f"this picker is for detection; for {self.kind} use {self.usual_picker}")
 
     def vary(self, inputs: Tensor, labels: Tensor, generator: torch.Generator, mirror: bool) -> tuple[Tensor, Tensor]:
         """Augment a training batch in ways that also change its labels."""
