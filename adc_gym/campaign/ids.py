@@ -12,8 +12,8 @@ from adc_gym.errors import InputError
 
 # What a spreadsheet takes for a number, a date, a time or a truth value, unless it is a short whole number.
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
-_FRAGILE = rf"(?i)[-+\d.,:/%$ ]+|[\d.]+e[-+]?\d+|true|false|(\d+[-/ ]?)?{_MONTH}[-/ ]?\d*|'.*"
-_WHOLE = r"0|[1-9]\d{0,10}"
+_FRAGILE = rf"(?i:[-+\d.,:/%$ ]+|[\d.]+e[-+]?\d+|true|false|(\d+[-/ ]?)?{_MONTH}[-/ ]?\d*|'.*)"
+_WHOLE = r"(0|[1-9]\d{0,10})"
 
 
 def row_digests(identity: pd.DataFrame) -> np.ndarray:
