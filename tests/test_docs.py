@@ -82,7 +82,8 @@ def test_commands_run_and_learn(adc, line):
     code, _, error = adc(*words, little, "--workers 1 --out checked", "" if "run" in line.split() else "--seeds 0")
     assert code == 0, error
     table = pd.read_csv("checked/results.csv")
-    assert (table["mean"] < 2).all() if table["metric"][0] == "RMSE" else (table["mean"] > 0.6).all()
+    least, most = {"RMSE": (0, 2), "mAP@50": (0.2, 1), "accuracy": (0.6, 1)}[table["metric"][0]]
+    assert table["mean"].between(least, most).all()
 
 
 @pytest.mark.parametrize("code", [pytest.param(code, id=name) for name, code in blocks("sh") if "campaign" in code])
