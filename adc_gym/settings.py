@@ -129,6 +129,10 @@ def make_trainer(task: Task, settings: Settings) -> Trainer:
     return Trainer(task.model, task.objective, settings.update, settings.device, settings.precision == "auto")
 
 
+def default_rule(task: Task) -> UpdateRule:
+    return _rule({}, dict(task.defaults), "default")
+
+
 def _rule(given: dict[str, Any], defaults: dict[str, Any], usual: str) -> UpdateRule:
     """Takes the rule's keywords out of both. A task's defaults adjust a rule given by name, but not a user's own."""
     chosen = given.get("update", defaults.get("update", usual))

@@ -13,7 +13,7 @@ from adc_gym.learning.collection import Collection
 from adc_gym.learning.devices import PrivateRandomness
 from adc_gym.learning.estimators import Assessor, Estimator, Fresh, Rescoring
 from adc_gym.pickers._candidates import apply_picker, get_picker
-from adc_gym.settings import Settings, configure, make_trainer
+from adc_gym.settings import Settings, default_rule, make_trainer
 from adc_gym.tasks.task import Task
 from adc_gym.views import DataView
 
@@ -87,10 +87,7 @@ class DataSimulation:
 
     def retrained_scores(self, seed: int) -> np.ndarray:
         """The test scores of a new model, trained in the ordinary way on everything that was collected."""
-        trainer = replace(
-            self._trainer,
-            rule=configure(self._task, device=self._settings.device, budget=self._settings.budget)[1].update,
-        )
+        trainer = replace(self._trainer, rule=default_rule(self._task))
         learner = trainer.fit(self.collection.with_probes(), self._settings.updates, seed)
         with PrivateRandomness(0, self._settings.device).active():
             return learner.score(self._task.test, exact=True)

@@ -129,17 +129,15 @@ def load_model(path: str | Path, model: ModelFactory | str | None = None, device
 
 
 def model_files(task: Task | GeneratedTask, module: nn.Module) -> ModelFiles:
-    objective = task.objective if isinstance(task, Task) else Regression()
-    factory, encoder = task.model, task.encoder
     card = {
         "format": FORMAT,
-        "kind": objective.kind,
-        "architecture": asdict(factory) if isinstance(factory, Architecture) else None,
-        "sizes": getattr(factory, "sizes", {}),
-        "rescale": getattr(factory, "rescale", 0),
-        "wrapper": getattr(factory, "wrapper", None),
-        "classes": getattr(objective, "classes", None),
-        "encoder": encoder and encoder_to_json(encoder),
+        "kind": task.objective.kind if isinstance(task, Task) else Regression.kind,
+        "architecture": asdict(task.model) if isinstance(task.model, Architecture) else None,
+        "sizes": getattr(task.model, "sizes", {}),
+        "rescale": getattr(task.model, "rescale", 0),
+        "wrapper": getattr(task.model, "wrapper", None),
+        "classes": task.classes,
+        "encoder": task.encoder and encoder_to_json(task.encoder),
     }
     # safetensors refuses tensors that share memory or are not contiguous.
     state = {

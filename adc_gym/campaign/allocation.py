@@ -58,7 +58,7 @@ def allocate(
 
 def reasons(agent_name: str, accounts: Accounts, estimates: Sequence[Any], amounts: np.ndarray) -> list[str]:
     """Why each source got what it did."""
-    difficulties = [each["difficulty"] for each in estimates]
+    hardest, free = max(each["difficulty"] for each in estimates), accounts.free
     reads_losses = getattr(make_agent(agent_name), "estimator", None) != "none"
     said = []
     for source, estimate in enumerate(estimates):
@@ -67,12 +67,12 @@ def reasons(agent_name: str, accounts: Accounts, estimates: Sequence[Any], amoun
             parts = [f"the {agent_name} agent reads no estimates"]
         elif not estimate["support"]:
             parts = ["not measured yet"]
-        elif estimate["difficulty"] == max(difficulties):
+        elif estimate["difficulty"] == hardest:
             parts = [f"the hardest source ({evidence})"]
         else:
             parts = [f"{'could yet prove the hardest' if amounts[source] else 'easier than another'} ({evidence})"]
         parts += [f"{pending} still out" for pending in [accounts.counts["pending"][source]] if pending]
         parts += ["doubtful labels are discounted"] * bool(estimate["noise"])
-        parts += ["no more items"] * bool(accounts.free[source] == amounts[source])
+        parts += ["no more items"] * bool(free[source] == amounts[source])
         said.append("; ".join(parts))
     return said

@@ -109,7 +109,7 @@ def _write(store: Store, numbers: Sequence[int], file: Path, out: Path, format: 
         with zipfile.ZipFile(file, "w") as archive:
             archive.comment = _OUR_ZIP
             for row in range(len(table)):
-                archive.writestr(*_image_file(store, items, row))
+                archive.writestr(*_image_file(items, row))
         return [f"In CVAT, make a task from it with the labels {', '.join(setup.classes)}, and export that as COCO 1.0"]
     config, root = out.with_suffix(".xml"), (store.folder / SHARED).resolve()
     if config.exists() and not config.read_bytes().startswith(b"<View>"):
@@ -136,16 +136,16 @@ def _write(store: Store, numbers: Sequence[int], file: Path, out: Path, format: 
 
 
 def _share(store: Store, items: Items, row: int) -> Path:
-    name, content = _image_file(store, items, row)
+    name, content = _image_file(items, row)
     path = (store.folder / SHARED).resolve() / label_studio.IMAGES / name
     path.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(path, content)
     return path
 
 
-def _image_file(store: Store, items: Items, row: int) -> tuple[str, bytes]:
+def _image_file(items: Items, row: int) -> tuple[str, bytes]:
     """A name that leads back to the id, and an image that every tool shows upright."""
-    column, id = str(store.setup.image_column), items.ids[row]
+    (column,), id = items.table.frame.columns, items.ids[row]  # An image is the only input.
     cell = items.table.frame[column].iloc[row]
     one = ImageColumn(items.table.rows(np.array([row])), column)
     with one.open(0) as image:

@@ -6,13 +6,11 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_float_dtype
 
-from adc_gym.data.cells import to_text
+from adc_gym.data.cells import MONTH, to_text
 from adc_gym.data.tables import Table
-from adc_gym.errors import InputError
 
 # What a spreadsheet takes for a number, a date, a time or a truth value, unless it is a short whole number.
-_MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
-_FRAGILE = rf"(?i:[-+\d.,:/%$ ]+|[\d.]+e[-+]?\d+|true|false|(\d+[-/ ]?)?{_MONTH}[-/ ]?\d*|'.*)"
+_FRAGILE = rf"(?i:[-+\d.,:/%$ ]+|[\d.]+e[-+]?\d+|true|false|(\d+[-/ ]?)?{MONTH}[-/ ]?\d*|'.*)"
 _WHOLE = r"(0|[1-9]\d{0,10})"
 
 
@@ -39,8 +37,7 @@ def row_ids(table: Table, digests: np.ndarray, column: str | None) -> list[str]:
         (ids.duplicated(), "is also the id of an earlier row"),
         (fragile, "would not survive a spreadsheet; leave out --id-column, and the column is still shown and exported"),
     ]:
-        if len(bad := np.flatnonzero(rows.fillna(False))):
-            raise InputError(f"{table.place(column, bad[0])}: {table.column(column).iloc[bad[0]]!r} {problem}")
+        table.refuse(column, rows.fillna(False).to_numpy(bool), problem)
     return ids.tolist()
 
 

@@ -73,9 +73,8 @@ def check_budget(store: Store) -> None:
 def accept(store: Store, answers: Sequence[Answer], origin: str, *, revert: bool = False) -> Counter[str]:
     """Record a file's answers, and count them by `OUTCOMES`."""
     outcomes: Counter[str] = Counter()
-    first = not store.value(
-        "SELECT count(*) FROM batches"
-    )  # Until there is a batch, any label has to serve as a sample.
+    # Until there is a batch, any label has to serve as a sample.
+    first = not store.value("SELECT count(*) FROM batches")
     for answer in _one_each(answers):
         outcome = _outcome(store, answer, revert)
         outcomes[outcome] += 1

@@ -10,7 +10,7 @@ from torch import Tensor
 from adc_gym.campaign import scoring
 from adc_gym.campaign.store import Store
 from adc_gym.data.cells import to_numbers, to_text
-from adc_gym.data.tables import Data, Table, listed, read_table
+from adc_gym.data.tables import Data, listed, read_table
 from adc_gym.errors import InputError
 
 
@@ -34,8 +34,8 @@ def take_scores(store: Store, data: Data) -> tuple[Predictions | None, list[str]
     known = pd.DataFrame(store.rows("SELECT id, number FROM items"), columns=["id", "number"])
     ids = to_text(table.column("item_id")).fillna("").str.removeprefix("'")
     rows = pd.Index(known["id"].astype(ids.dtype)).get_indexer(ids)
-    _refuse(table, "item_id", rows < 0, "is not an item of this campaign")
-    _refuse(table, "item_id", ids.duplicated().to_numpy(), "is listed twice")
+    table.refuse("item_id", rows < 0, "is not an item of this campaign")
+    table.refuse("item_id", ids.duplicated().to_numpy(), "is listed twice")
     numbers = known["number"].to_numpy()[rows]
     labelled, pending = (
         np.isin(numbers, [item for (item,) in store.rows("SELECT item FROM states WHERE state = ?", state)])
@@ -47,8 +47,8 @@ def take_scores(store: Store, data: Data) -> tuple[Predictions | None, list[str]
     store.set_fact("by losses", has_losses)
     if has_losses:
         losses, seen = to_numbers(table, "loss")[0], store.num_labels
-        _refuse(
-            table, "loss", ~np.isnan(losses) & ~labelled, "is the loss of an item without a label; add the labels first"
+        table.refuse(
+            "loss", ~np.isnan(losses) & ~labelled, "is the loss of an item without a label; add the labels first"
         )
         given = [
             (int(item), seen, loss) for item, loss in zip(numbers, losses.tolist(), strict=True) if not np.isnan(loss)
@@ -63,7 +63,7 @@ def take_scores(store: Store, data: Data) -> tuple[Predictions | None, list[str]
     values = np.column_stack([to_numbers(table, name)[0] for name in classes])
     filled = ~np.isnan(values).all(1)
     fine = ~filled | ((values >= 0).all(1) & (np.abs(values.sum(1) - 1) < 0.05))
-    _refuse(table, "item_id", ~fine, "has probabilities that do not add up to 1; apply softmax to logits")
+    table.refuse("item_id", ~fine, "has probabilities that do not add up to 1; apply softmax to logits")
     predictions = Predictions(pd.Index(numbers[filled]), torch.from_numpy(values[filled]).float())
     numbers, labelled, pending = numbers[filled], labelled[filled], pending[filled]
     if not has_losses:
@@ -73,9 +73,3 @@ def take_scores(store: Store, data: Data) -> tuple[Predictions | None, list[str]
                 f"The probabilities of {labelled.sum()} labelled items were passed over, since your model has seen them"
             )
     return None if labelled.all() else predictions, notes
-
-
-def _refuse(table: Table, column: str, bad: np.ndarray, problem: str) -> None:
-    if bad.any():
-        row = int(bad.argmax())
-        raise InputError(f"{table.place(column, row)}: {table.column(column).iloc[row]!r} {problem}")

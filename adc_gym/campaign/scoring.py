@@ -71,11 +71,7 @@ def estimate(store: Store, *, scores: bool = True) -> tuple[dict[str, Any], dict
     objective, noise = objective_of(setup), NoiseModel(num_sources, len(setup.classes))
     each = [{"difficulty": 0.0, "support": 0.0, "noise": 0.0, "history": []} for _ in range(num_sources)]
     if not rows:
-        return {
-            "metric": objective.metric.name,
-            "higher_is_better": objective.metric.higher_is_better,
-            "sources": each,
-        }, {}
+        return _summary(objective.metric, each), {}
     items, sources, seen, random = np.array([row[:4] for row in rows]).T
     if not by_losses:
         outputs = _outputs(setup, [row[6] for row in rows])
@@ -99,9 +95,10 @@ def estimate(store: Store, *, scores: bool = True) -> tuple[dict[str, Any], dict
         for stage in np.unique(seen[own][random[own] > 0]).tolist() if scores else ():
             fair = own[(seen[own] == stage) & (random[own] > 0)]
             point = {"model_labels": stage, "items": len(fair), "origin": rows[fair[-1]][5]}
-            point["score"] = _finite(objective.score(outputs[fair], labels[fair]))
+            score = objective.score(outputs[fair], labels[fair])
+            point["score"] = _finite(score)
             same = (old for old in earlier.get(source, {}).get("history", []) if old == old | point)
-            history.append(next(same, None) or point | _interval(objective, outputs[fair], labels[fair]))
+            history.append(next(same, None) or point | _interval(objective, score, outputs[fair], labels[fair]))
         support = float(weights[own].sum())
         difficulty = float(weights[own] @ np.fmin(difficulties[own], 1)) / (support or 1)
         each[source] = {
@@ -112,16 +109,16 @@ def estimate(store: Store, *, scores: bool = True) -> tuple[dict[str, Any], dict
         }
         if noise.rates[source]:
             trusted |= dict(zip(items[own].tolist(), noise.trust_in(source).tolist(), strict=True))
-    return {
-        "metric": objective.metric.name,
-        "higher_is_better": objective.metric.higher_is_better,
-        "sources": each,
-    }, trusted
+    return _summary(objective.metric, each), trusted
 
 
-def _interval(objective: Objective, outputs: Tensor, labels: Tensor) -> dict[str, float | None]:
+def _summary(metric: Metric, sources: list[dict[str, Any]]) -> dict[str, Any]:
+    return {"metric": metric.name, "higher_is_better": metric.higher_is_better, "sources": sources}
+
+
+def _interval(objective: Objective, score: float, outputs: Tensor, labels: Tensor) -> dict[str, float | None]:
     """The score's 90% interval: Wilson's for accuracy, and otherwise a bootstrap over the items."""
-    score, count = objective.score(outputs, labels), len(labels)
+    count = len(labels)
     if isinstance(objective, Classification):
         centre, spread = (
             score + _Z**2 / (2 * count),

@@ -19,7 +19,7 @@ from adc_gym.campaign.setting import set_prices
 from adc_gym.campaign.store import Store
 from adc_gym.data.cells import natural_order, to_days, to_numbers
 from adc_gym.data.images import ImageColumn
-from adc_gym.data.roles import MAX_SOURCES
+from adc_gym.data.roles import check_source_count
 from adc_gym.data.tables import listed
 from adc_gym.errors import InputError
 
@@ -45,8 +45,8 @@ def stock(store: Store, intake: Intake, id_column: str | None, prices: Mapping[A
         fix = "restore the file, or set it aside with adc campaign skip" if intake.is_folder else "give it a new id"
         raise InputError(f"the id {changed[0]!r} in {table.name} belongs to another item; {fix}")
     new = np.flatnonzero([id not in earlier for id in ids])
-    fresh = sorted(set(intake.sources[new]) - {name for (name,) in store.rows("SELECT name FROM sources")})
-    sources = _source_numbers(store, intake.sources, new)
+    numbers_of_sources, fresh = _add_sources(store, set(intake.sources[new]))
+    sources = [numbers_of_sources.get(name) for name in intake.sources]
     # Shuffled, so that an item's number says nothing about it: batches come mixed, and every fourth is a fair sample.
     order = np.random.default_rng(part).permutation(new)
     for rows in np.split(order, range(_ROWS_AT_ONCE, len(order), _ROWS_AT_ONCE)):
@@ -146,10 +146,11 @@ def _lines(frame: pd.DataFrame) -> list[str]:
     return text.splitlines() if frame.size else ["{}"] * len(frame)
 
 
-def _source_numbers(store: Store, sources: np.ndarray, new: np.ndarray) -> list[int]:
+def _add_sources(store: Store, names: set[str]) -> tuple[dict[str, int], list[str]]:
+    """The number of every source, and which of `names` are new."""
     numbers = dict(store.rows("SELECT name, number FROM sources"))
-    for name in sorted(set(sources[new]) - set(numbers), key=natural_order):
+    fresh = sorted(names - numbers.keys())
+    check_source_count(len(numbers) + len(fresh))
+    for name in sorted(fresh, key=natural_order):
         store.execute("INSERT INTO sources VALUES (?, ?, ?, 0)", (numbers.setdefault(name, len(numbers)), name, UNIT))
-    if len(numbers) > MAX_SOURCES:
-        raise InputError(f"{len(numbers):,} sources are over the limit of {MAX_SOURCES:,}; group them")
-    return [numbers.get(name, -1) for name in sources]
+    return numbers, fresh

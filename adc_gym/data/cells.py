@@ -16,8 +16,8 @@ from adc_gym.errors import InputError
 
 # Words such as NA and None mean "missing" among numbers only: a region or a class may have that name.
 _NO_NUMBER = ["na", "n/a", "#n/a", "nan", "null", "none", "-", "--", "."]
-_MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
-_DAY_AND_MONTH = rf"(\d\d?[-/.]\d\d?[-/.]|\d\d?[ -]{_MONTH}[ -]|{_MONTH} \d\d?, )"
+MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_DAY_AND_MONTH = rf"(\d\d?[-/.]\d\d?[-/.]|\d\d?[ -]{MONTH}[ -]|{MONTH} \d\d?, )"
 _DATE = rf"(\d{{4}}[-/]\d\d?[-/]\d\d?|{_DAY_AND_MONTH}\d{{4}})($|[T ]\d)"
 _DECORATION = "[$€£¥%'\u2019 \u00a0\u202f]"
 

@@ -13,6 +13,11 @@ MAX_SOURCES = 1000
 MAX_CLASSES = 10_000
 
 
+def check_source_count(count: int) -> None:
+    if count > MAX_SOURCES:
+        raise InputError(f"{count:,} sources are over the limit of {MAX_SOURCES:,}; group them")
+
+
 def looks_like_classes(values: np.ndarray, *, perceptual: bool) -> bool:
     """Up to 20 different whole numbers are classes. For images and text, so is any full run from 0 or 1."""
     distinct = np.unique(values)

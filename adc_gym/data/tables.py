@@ -59,6 +59,12 @@ class Table:
     def place(self, column: str, position: int) -> str:
         return f"{self.name}, row {self.frame.index[position]}, column {column!r}"
 
+    def refuse(self, column: str, bad: np.ndarray, problem: str) -> None:
+        """Raise for the first of the `bad` rows, if there is one, naming its place and its cell."""
+        if bad.any():
+            row = int(bad.argmax())
+            raise InputError(f"{self.place(column, row)}: {self.column(column).iloc[row]!r} {problem}")
+
 
 def listed(names: Collection[object], most: int = 40) -> str:
     shown = ", ".join(repr(str(name)[:60]) for name in islice(names, most))

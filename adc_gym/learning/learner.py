@@ -193,4 +193,4 @@ class Learner:
         return self.weights.updates_done
 
     def has_diverged(self) -> bool:
-        return self.weights.have_diverged()
+        return self.weights.has_diverged()

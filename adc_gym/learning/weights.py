@@ -46,7 +46,7 @@ class Weights:
         update_average(self._average_state, self._state, self._rule, self.updates_done)
         self._thaw_if_due()
 
-    def have_diverged(self) -> bool:
+    def has_diverged(self) -> bool:
         return not all(p.isfinite().all() for p in self._parameters)
 
     def _thaw_if_due(self) -> None:

@@ -52,7 +52,7 @@ class Selector:
     def __init__(self, learner: Learner, trainer: Trainer, validation: Any, seed: int) -> None:
         self._learner, self._trainer, self._validation, self._seed = learner, trainer, validation, seed
         inputs = learner.collection.inputs
-        labelled = self._seen(inputs.__getitem__, np.arange(len(inputs)))
+        labelled = self._learner.candidates(inputs.__getitem__, np.arange(len(inputs)))
         self._describer = Describer(labelled.features(), labelled.probabilities().shape[1])
         self.points, self.groups = self._describe(labelled)
 
@@ -65,7 +65,7 @@ class Selector:
 
     def collect(self, num_trainings: int) -> UtilitySamples:
         inputs = self._validation[0]
-        validation, _ = self._describe(self._seen(inputs.__getitem__, np.arange(len(inputs))))
+        validation, _ = self._describe(self._learner.candidates(inputs.__getitem__, np.arange(len(inputs))))
         rng = np.random.default_rng([self._seed, 2])
         return collect_samples(self.points, self.groups, validation, self.utility, rng, num_trainings=num_trainings)
 
@@ -80,20 +80,17 @@ class Selector:
         """`count` of the `unlabelled` indices: split the shortlist into batches, add the best, and repeat."""
         rng, count = np.random.default_rng([self._seed, 3]), min(count, len(unlabelled))
         size = min(settings.shortlist * count, len(unlabelled))
-        shortlist = unlabelled[margin.make(self._seen(take_inputs, unlabelled), size, rng).cpu().numpy()]
+        shortlist = unlabelled[margin.make(self._learner.candidates(take_inputs, unlabelled), size, rng).cpu().numpy()]
         if not settings.greedy:
             return rng.permutation(shortlist)[:count]
         model = UtilityModel(samples or self.collect(settings.num_trainings), settings.parts, rng)
-        embeddings = model.embed(self._describe(self._seen(take_inputs, shortlist))[0])
+        embeddings = model.embed(self._describe(self._learner.candidates(take_inputs, shortlist))[0])
         total, left, picks = model.embed(self.points).sum(0), np.arange(size), np.zeros(0, np.int64)
         for part in np.array_split(np.arange(count), min(_NUM_BATCHES, count)):
             batches = rng.permutation(left)[: len(left) - len(left) % len(part)].reshape(-1, len(part))
             best = batches[model.best_batch(total, len(self.points) + len(picks), list(embeddings[batches]))]
             total, left, picks = (total + embeddings[best].sum(0), np.setdiff1d(left, best), np.append(picks, best))
         return shortlist[picks]
-
-    def _seen(self, take_inputs: Callable[[np.ndarray], Tensor], index: np.ndarray) -> ModelCandidates:
-        return self._learner.candidates(take_inputs, index)
 
     def _describe(self, items: ModelCandidates) -> tuple[np.ndarray, np.ndarray]:
         """Candidates have no label, so every item's group is its predicted class."""

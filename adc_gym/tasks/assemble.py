@@ -13,7 +13,7 @@ from adc_gym.budget import to_units
 from adc_gym.data.cells import to_text
 from adc_gym.data.encoders import NUM_BUCKETS, Encoder, TableEncoder
 from adc_gym.data.images import SPLIT_NAMES
-from adc_gym.data.roles import MAX_CLASSES, MAX_SOURCES
+from adc_gym.data.roles import MAX_CLASSES, check_source_count
 from adc_gym.data.split import Rows, Split
 from adc_gym.data.tables import Table, listed
 from adc_gym.errors import InputError, require_choice
@@ -115,11 +115,7 @@ def assemble(
 
 def split_by_column(table: Table, column: str, items: Split, notes: list[str]) -> tuple[Split, Split]:
     roles = to_text(table.column(column)).str.lower().map(SPLIT_NAMES)
-    if (unknown := roles.isna().to_numpy()).any():
-        row = int(unknown.argmax())
-        raise InputError(
-            f"{table.place(column, row)}: {table.column(column).iloc[row]!r} is not train, validation or test"
-        )
+    table.refuse(column, roles.isna().to_numpy(), "is not train, validation or test")
     train, validation, test = ((roles == name).to_numpy(bool) for name in ("train", "validation", "test"))
     if test.any() and validation.any():
         notes.append(f"Left out: {validation.sum()} validation rows, since there are test rows")
@@ -127,8 +123,7 @@ def split_by_column(table: Table, column: str, items: Split, notes: list[str]) -
 
 
 def check_splits(pool: Split, test: Split, source_names: Sequence[str]) -> None:
-    if len(source_names) > MAX_SOURCES:
-        raise InputError(f"{len(source_names):,} sources are over the limit of {MAX_SOURCES:,}; group them")
+    check_source_count(len(source_names))
     if not len(pool) or not len(test):
         raise InputError(f"there are {len(pool)} items to buy and {len(test)} to test on; both are needed")
     if not set(np.unique(pool.sources)) & set(np.unique(test.sources)):
