@@ -7,8 +7,8 @@ import gymnasium
 
 gymnasium.register(
     id="AdaptiveCollect-v0",
-    entry_point="adc_gym.env:AdaptiveCollectEnv",
-    vector_entry_point="adc_gym.vector_env:make_vector_env",
+    entry_point="adc_gym.envs.env:AdaptiveCollectEnv",
+    vector_entry_point="adc_gym.envs.vector_env:make_vector_env",
 )
 
 # Loaded on first use, so that importing the package does not import torch.
@@ -20,16 +20,17 @@ _EXPORTS = {
     "Context": "agents",
     "GeneratedTask": "tasks.generated",
     "InputError": "errors",
-    "UpdateRule": "learning.rules",
+    "Learner": "learners.base",
+    "UpdateRule": "learners.rules",
     "compare": "experiments.compare",
-    "load_model": "trained",
+    "load_model": "learners.saved",
     "task_from_arrays": "tasks.from_arrays",
     "task_from_boxes": "tasks.detection.build",
     "export_collected": "experiments.export",
-    "load_task": "settings",
+    "load_task": "tasks.loading",
     "task_from_dataset": "tasks.from_arrays",
     "task_from_table": "tasks.from_table",
-    "pick": "pickers._candidates",
+    "pick": "picking.arrays",
     "pool": "experiments.pool",
     "Rambo": "rambo.selector",
     "run": "experiments.compare",

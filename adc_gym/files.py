@@ -9,7 +9,7 @@ from adc_gym.errors import InputError
 
 
 @contextmanager
-def appearing(path: Path) -> Iterator[Path]:
+def atomic_path(path: Path) -> Iterator[Path]:
     """A file to write, which takes the name `path` only if the block succeeds."""
     if not path.parent.is_dir():
         raise InputError(f"there is no folder {path.parent}")
@@ -22,5 +22,5 @@ def appearing(path: Path) -> Iterator[Path]:
 
 
 def write_atomically(path: Path, content: bytes) -> None:
-    with appearing(path) as partial:
+    with atomic_path(path) as partial:
         partial.write_bytes(content)

@@ -17,7 +17,7 @@ _PACKAGES = {"agent": "adc_gym.agents", "picker": "adc_gym.pickers", "task": "ad
 def builtin_names(kind: str) -> list[str]:
     """List the built-in names of a kind without importing their files."""
     files = pkgutil.iter_modules(import_module(_PACKAGES[kind]).__path__)
-    return sorted(file.name.replace("_", "-") for file in files if not file.name.startswith("_"))
+    return sorted(file.name.replace("_", "-") for file in files)
 
 
 def resolve(kind: str, name: str) -> Any:

@@ -3,11 +3,15 @@
 Always import them as `adc_gym.agents`.
 """
 
+import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
+
+from adc_gym.errors import InputError
+from adc_gym.names import resolve
 
 if TYPE_CHECKING:  # Listing the agents must not import torch.
     from torch import Tensor
@@ -22,8 +26,11 @@ class View(Protocol):
     def collected(self, source: int, first: int = 0) -> Items:
         """A source's inputs and labels in order of arrival, from place `first` on."""
 
+    def bought_inputs(self, source: int, first: int = 0) -> "Tensor":
+        """The same without the labels. In a campaign it goes on with the items that are still out."""
+
     def upcoming(self, source: int) -> "Tensor":
-        """The inputs that the next purchase from a source would buy. Not available with a picker."""
+        """The inputs of a source's next purchase. With a picker, or in a campaign, they are a sample like them."""
 
     def embedder(self) -> Callable[["Tensor"], "Tensor"]:
         """A function from inputs to the features of the model as it is now. Later training does not change it."""
@@ -56,6 +63,10 @@ class Agent(Protocol):
 
     Optional attributes `estimator`, `refresh_every` and `subset_size` say how the observed `loss` should
     be filled.
+
+    Between a campaign's commands and in checkpoints, its attributes are stored for it: numbers, arrays, tensors,
+    generators, containers of those, and objects that `reset` makes. An agent with other state defines `state_dict` and
+    `load_state_dict`.
     """
 
     def reset(self, context: Context) -> None:
@@ -63,6 +74,27 @@ class Agent(Protocol):
 
     def act(self, observation: Observation) -> int:
         """The index of the next source."""
+
+
+AgentSpec = str | Agent | Callable[[], Agent]
+
+
+def make_agent(spec: AgentSpec) -> Agent:
+    """From a name, a class, a factory or an agent."""
+    agent: Any = resolve("agent", spec) if isinstance(spec, str) else spec
+    if inspect.isclass(agent) or (callable(agent) and not hasattr(agent, "act")):
+        try:
+            agent = agent()
+        except TypeError as error:
+            raise InputError(f"cannot build the agent {spec!r} without arguments: {error}") from error
+    if not callable(getattr(agent, "act", None)):
+        raise InputError(f"{spec!r} is not an agent: it needs a method act(observation)")
+    return agent
+
+
+def start_agent(agent: Agent, context: Context) -> None:
+    if hasattr(agent, "reset"):
+        agent.reset(context)
 
 
 def candidates(observation: Observation) -> np.ndarray:

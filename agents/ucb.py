@@ -8,7 +8,7 @@ from adc_gym.agents import Context, Observation, best
 
 
 class Ucb:
-    """Takes the highest loss + C sqrt(alpha ln t / (2 n)), for the n items behind each loss.
+    """Takes the highest loss + C sqrt(alpha ln t / (2 n)), for the n items collected from the source.
 
     Args:
         bound: C, the paper's bound on the loss.
@@ -22,9 +22,8 @@ class Ucb:
         self._round = 0
 
     def upper_bounds(self, observation: Observation, t: int) -> np.ndarray:
-        support = observation["support"]
-        radius = self.bound * np.sqrt(self.alpha * math.log(t) / (2 * np.maximum(support, 1e-9)))
-        return np.where(support > 0, observation["loss"] + radius, np.inf)
+        radius = self.bound * np.sqrt(self.alpha * math.log(t) / (2 * np.maximum(observation["counts"], 1)))
+        return np.where(observation["support"] > 0, observation["loss"] + radius, np.inf)
 
     def act(self, observation: Observation) -> int:
         self._round += 1

@@ -9,7 +9,7 @@ from benchmark_tasks import load, make_parser
 
 import adc_gym
 from adc_gym.experiments.statistics import interval
-from adc_gym.learning.rules import RULES
+from adc_gym.learners.rules import RULES
 
 CHOICES = RULES | {"trusting": replace(RULES["default"], name="trusting", robust=False)}
 

@@ -9,7 +9,7 @@ import pandas as pd
 
 from adc_gym import task_from_boxes, task_from_table
 from adc_gym.data.vision import data_root
-from adc_gym.settings import load_task
+from adc_gym.tasks.loading import load_task
 from adc_gym.tasks.task import Task
 
 # The traffic set's videos, grouped by their names alone.

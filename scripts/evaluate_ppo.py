@@ -11,7 +11,7 @@ from benchmark_tasks import load, make_parser
 import adc_gym
 from adc_gym.agents.ppo import WEIGHTS, Ppo
 from adc_gym.agents.ucb import Ucb
-from adc_gym.env import AdaptiveCollectEnv
+from adc_gym.envs.env import AdaptiveCollectEnv
 from adc_gym.experiments.loop import play
 from adc_gym.experiments.statistics import interval
 

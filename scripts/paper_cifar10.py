@@ -10,7 +10,7 @@ from dataclasses import replace
 from benchmark_tasks import load, make_parser
 
 import adc_gym
-from adc_gym.learning.rules import RULES
+from adc_gym.learners.rules import RULES
 
 POOL_METHODS = ["random", "least-confidence", "entropy", "bald", "dbal", "badge"]
 

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 import adc_gym
 from adc_gym.experiments.plots import draw_allocation, figure
 from adc_gym.experiments.result import Result
-from adc_gym.learning.rules import RULES
+from adc_gym.learners.rules import RULES
 
 RECIPE = RULES["paper-adam"]
 OTHER_RULES = {

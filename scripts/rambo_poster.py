@@ -15,9 +15,10 @@ from benchmark_tasks import load, make_parser
 from scipy.stats import spearmanr
 
 from adc_gym.experiments.plots import draw_band, figure
-from adc_gym.experiments.pool import PoolEpisode, configure_pool
+from adc_gym.experiments.pool import configure_pool
+from adc_gym.experiments.pool_run import PoolEpisode
 from adc_gym.experiments.statistics import interval
-from adc_gym.pickers._candidates import apply_picker, get_picker
+from adc_gym.picking.candidates import apply_picker, get_picker
 from adc_gym.rambo.samples import draw_subset
 from adc_gym.rambo.selector import Rambo
 from adc_gym.rambo.utility import Parts, UtilityModel

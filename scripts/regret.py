@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from adc_gym.agents._making import make_agent
-from adc_gym.env import AdaptiveCollectEnv
+from adc_gym.agents import make_agent
+from adc_gym.envs.env import AdaptiveCollectEnv
 from adc_gym.experiments.loop import play
 from adc_gym.experiments.plots import figure
 

@@ -12,7 +12,7 @@ from benchmark_tasks import load, make_parser
 import adc_gym
 from adc_gym.experiments.findings import paired_difference, spending_to_reach, verdict
 from adc_gym.experiments.statistics import interval
-from adc_gym.learning.rules import RULES
+from adc_gym.learners.rules import RULES
 from adc_gym.names import resolve
 
 BUDGET, UPDATES = 1000, 1000

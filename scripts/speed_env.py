@@ -7,7 +7,7 @@ import gymnasium as gym
 import numpy as np
 
 from adc_gym.agents.default import Default
-from adc_gym.env import AdaptiveCollectEnv
+from adc_gym.envs.env import AdaptiveCollectEnv
 
 
 def single(name: str, steps: int) -> float:

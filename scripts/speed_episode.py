@@ -15,8 +15,8 @@ import numpy as np
 import torch
 
 import adc_gym
-from adc_gym.learning.devices import bfloat16_is_faster
-from adc_gym.settings import load_task
+from adc_gym.core.devices import bfloat16_is_faster
+from adc_gym.tasks.loading import load_task
 
 # Our agent: the yardstick's rule that it is timed against, and our settings.
 PAIRS = {"ucb": ("ucb", {"protocol": "paper"}), "default": ("random", {"updates": 1000})}

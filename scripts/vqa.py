@@ -7,7 +7,7 @@ import numpy as np
 from benchmark_tasks import make_parser
 
 import adc_gym
-from adc_gym.env import AdaptiveCollectEnv
+from adc_gym.envs.env import AdaptiveCollectEnv
 from adc_gym.tasks.builtin import vqa
 
 

@@ -3,7 +3,7 @@ import numpy as np
 from PIL import Image
 from torch import nn
 
-from adc_gym.agents._making import make_agent
+from adc_gym.agents import make_agent
 from adc_gym.data.split import Split
 from adc_gym.experiments.loop import play
 from adc_gym.tasks.objectives import Classification

@@ -5,10 +5,10 @@ import pytest
 from helpers import blobs, finish, observation
 
 from adc_gym import Context, InputError
+from adc_gym.agents import make_agent
 from adc_gym.agents.epsilon_greedy import EpsilonGreedy
 from adc_gym.agents.equal import Equal
 from adc_gym.agents.ucb import Ucb
-from adc_gym.experiments.loop import make_agent
 from adc_gym.names import builtin_names
 
 
@@ -24,8 +24,8 @@ def test_every_agent_spends_the_budget_repeatably_and_forgets(name, task):
 
     def outcome(seed):
         env = finish(task, agent, seed, budget=90, purchase_size=4, buy_every=2, updates=40)
-        assert env.episodes.counts.sum() == 90
-        return env.episodes.counts.tolist(), env.test_scores().tolist()
+        assert env.episodes.ledger.counts.sum() == 90
+        return env.episodes.ledger.counts.tolist(), env.test_scores().tolist()
 
     first, other, again = outcome(0), outcome(1), outcome(0)
     assert first == again != other
@@ -35,6 +35,11 @@ def test_ucb_follows_equation_7():
     seen = observation([0.5, 0.3, 0.9], [100, 8, 50], support=[100, 8, 0])
     bounds = Ucb(bound=2, alpha=0.5).upper_bounds(seen, t=math.e**4)
     assert bounds == pytest.approx([0.5 + 2 * 0.1, 0.3 + 2 * 8**-0.5, math.inf])
+
+
+def test_ucb_counts_what_was_collected_when_only_a_subset_is_scored():
+    seen = observation([0.5, 0.3], [100, 8], support=[8, 8])
+    assert Ucb(bound=2).upper_bounds(seen, t=math.e**4) == pytest.approx([0.5 + 2 * 0.1, 0.3 + 2 * 8**-0.5])
 
 
 def test_ucb_turns_to_a_thin_source_as_time_passes():

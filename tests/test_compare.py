@@ -14,7 +14,7 @@ import adc_gym
 from adc_gym.errors import RunFailed, RunFailedWarning, import_extra
 from adc_gym.experiments.folder import locked
 from adc_gym.experiments.statistics import interval
-from adc_gym.settings import load_task
+from adc_gym.tasks.loading import load_task
 
 QUICK = {"workers": 1, "updates": 20}
 
@@ -165,3 +165,23 @@ def test_a_missing_extra_gives_its_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "timm", None)
     with pytest.raises(adc_gym.InputError, match=r"extra \[images\], so run: pip install 'timm>=[\d.]+'$"):
         import_extra("timm", "images")
+
+
+def test_runs_of_other_code_with_the_same_version_are_never_mixed_in(tmp_path, monkeypatch):
+    adc_gym.run(budget=50, out=tmp_path)
+    monkeypatch.setattr("adc_gym.experiments.folder.describe_own_code", lambda: "newer")
+    with pytest.raises(adc_gym.InputError, match="adc-gym code was"):
+        adc_gym.run(budget=50, out=tmp_path)
+
+
+def test_a_source_whose_score_is_undefined_is_unmeasured():
+    def recall(outputs, labels):
+        return (outputs.argmax(1) == 1)[labels == 1].double().mean()
+
+    pool = blobs().pool
+    labels = np.where(pool.sources == 0, 0, pool.labels)
+    result = adc_gym.run(adc_gym.task_from_arrays(pool.inputs, labels, pool.sources, score=recall), "equal", **QUICK)
+    assert result.scores["0"] is None and not result.diverged
+    assert result.worst == min(result.scores["1"], result.scores["2"])
+    with pytest.raises(RunFailed, match="undefined on the test items of every source"):
+        adc_gym.run(adc_gym.task_from_arrays(pool.inputs, labels, pool.sources, score=lambda *_: np.nan), **QUICK)

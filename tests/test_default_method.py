@@ -8,21 +8,21 @@ from helpers import blobs, finish, make, observation
 
 import adc_gym
 from adc_gym import task_from_arrays
+from adc_gym.agents import make_agent
+from adc_gym.core.source_index import SourceIndex
+from adc_gym.estimates.noise import NoiseModel, likelihood_ratios
 from adc_gym.experiments.findings import paired_difference, spending_to_reach, verdict
-from adc_gym.experiments.loop import make_agent
-from adc_gym.learning.augment import augment
-from adc_gym.learning.mixtures import GroupDro
-from adc_gym.learning.noise import NoiseModel, likelihood_ratios
-from adc_gym.learning.optimisers import orthogonalise
-from adc_gym.learning.rules import RULES
-from adc_gym.learning.shelves import Shelves
+from adc_gym.learners.neural.augment import augment
+from adc_gym.learners.optimisers import orthogonalise
+from adc_gym.learners.rules import RULES
+from adc_gym.learners.samplers import GroupDro
 
 
 def test_fresh_difficulty_is_measured_before_training_and_fades():
     env = make(blobs(), estimator="fresh", purchase_size=4, updates=100)
     first, _ = env.reset(seed=0)
     simulation = env.episodes.simulation
-    arriving = simulation._arrivals.next(0, 4, 4)
+    arriving = simulation.arrivals.next(0, 4, 4)
     with torch.no_grad():
         beliefs = (2 * env.model()(env.task.pool.take_inputs(arriving))).softmax(1)
     errors = 1 - beliefs[torch.arange(4), env.task.pool.take_labels(arriving)]
@@ -35,7 +35,7 @@ def test_fresh_difficulty_is_measured_before_training_and_fades():
 
 @pytest.mark.parametrize("agent", ["default", "thompson", "greedy", "discounted-ucb", "learning-curve"])
 def test_adaptive_agents_favour_the_hard_source(agent):
-    counts = finish(blobs((600, 600, 600)), agent, budget=600, updates=300).episodes.counts[0]
+    counts = finish(blobs((600, 600, 600)), agent, budget=600, updates=300).episodes.ledger.counts[0]
     assert counts[2] > 2 * counts[0]
 
 
@@ -55,9 +55,9 @@ def test_learning_curves_recover_a_power_law():
 
 
 def test_group_dro_follows_exponential_weights_and_skips_empty_sources():
-    shelves = Shelves(np.array([[9, 9, 9]]), torch.device("cpu"), hold_out_probes=False)
-    shelves.add(np.array([0, 1]), np.array([9, 2]))
-    mixture = GroupDro(shelves, torch.Generator().manual_seed(0), replace(RULES["group-dro"], dro_step=0.01))
+    index = SourceIndex(np.array([[9, 9, 9]]), torch.device("cpu"), hold_out_probes=False)
+    index.add(np.array([0, 1]), np.array([9, 2]))
+    mixture = GroupDro(index, torch.Generator().manual_seed(0), replace(RULES["group-dro"], dro_step=0.01))
     for _ in range(400):
         drawn = mixture.draw(None, 32)
         mixture.feedback(drawn, torch.tensor([0.2, 0.7, 1.0])[drawn])
@@ -88,7 +88,7 @@ def careful_and_naive(task, rng):
     careful, naive = (
         finish(task, "default", budget=1000, update=replace(RULES["default"], robust=on)) for on in (True, False)
     )
-    assert (careful.episodes.simulation.learner.noise.rates > 0).tolist() == [False, False, True]
+    assert (careful.episodes.evidence.noise.rates > 0).tolist() == [False, False, True]
     return careful, naive
 
 
@@ -96,7 +96,7 @@ def test_random_classes_do_not_swallow_the_budget(rng):
     sources, labels = np.arange(6000) % 3, rng.integers(8, size=6000)
     inputs = np.eye(8)[labels] * 4 + rng.normal(size=(6000, 8)) * np.where(sources == 1, 1.3, 0.3)[:, None]
     careful, naive = careful_and_naive(task_from_arrays(inputs, labels, sources), rng)
-    assert careful.episodes.counts[0, 2] < 450 < 550 < naive.episodes.counts[0, 2]
+    assert careful.episodes.ledger.counts[0, 2] < 450 < 550 < naive.episodes.ledger.counts[0, 2]
 
 
 def test_random_numbers_do_not_ruin_a_regression(rng):
@@ -104,7 +104,7 @@ def test_random_numbers_do_not_ruin_a_regression(rng):
     inputs[:, 4:] *= (sources == 1)[:, None]
     labels = inputs[:, :4].sum(1) + inputs[:, 4:].sum(1) / 4
     careful, naive = careful_and_naive(task_from_arrays(inputs, labels, sources), rng)
-    assert careful.episodes.counts[0, 2] < naive.episodes.counts[0, 2]
+    assert careful.episodes.ledger.counts[0, 2] < naive.episodes.ledger.counts[0, 2]
     assert careful.test_scores().max() < 0.8 * naive.test_scores().max()
 
 
@@ -114,7 +114,7 @@ def test_only_classes_that_keep_their_identity_are_mirrored(rng):
     images = rng.integers(60, size=(300, 12, 12), dtype=np.uint8)
     images[labels == 0, :, 1:4] = images[labels == 1, :, -4:-1] = images[labels == 2, 4:8] = 255
     env = finish(task_from_arrays(images, labels, labels), "equal", budget=90, updates=150)
-    assert env.episodes.simulation.learner.mirrors.tolist() == [False, False, True]
+    assert env.episodes.learner.augmenter.mirrors.tolist() == [False, False, True]
     assert env.test_scores().min() == 1
 
 

@@ -14,7 +14,7 @@ from torchvision.ops import box_convert
 import adc_gym
 from adc_gym.data.boxes.box import CROWD, DIFFICULT
 from adc_gym.data.boxes.folder import read_boxes
-from adc_gym.settings import configure
+from adc_gym.envs.settings import configure
 from adc_gym.tasks.detection.detector import padded
 from adc_gym.tasks.detection.objective import Detection
 from adc_gym.tasks.detection.scores import errors, mean_average_precision, overlap

@@ -1,4 +1,5 @@
 import random
+from concurrent.futures import ThreadPoolExecutor
 
 import gymnasium as gym
 import numpy as np
@@ -11,6 +12,7 @@ from hypothesis import strategies as st
 from stable_baselines3.common.env_checker import check_env as check_sb3
 
 from adc_gym import InputError, UpdateRule
+from adc_gym.learners.reading import source_scores
 
 TASKS = {
     "generated": ("generated", {"budget": 200}),
@@ -32,7 +34,7 @@ def test_the_default_needs_no_argument_and_terminates():
     assert observation["counts"].tolist() == [8] * 5
     ends = [env.step(2)[2:4] for _ in range(245)]
     assert ends == [(False, False)] * 244 + [(True, False)]
-    assert env.unwrapped.episodes.counts.tolist() == [[8, 8, 1968, 8, 8]]
+    assert env.unwrapped.episodes.ledger.counts.tolist() == [[8, 8, 1968, 8, 8]]
     with pytest.raises(InputError, match="reset"):
         env.step(0)
 
@@ -90,17 +92,17 @@ def test_the_books_balance_under_any_actions(sizes, prices, budget, purchase_siz
     env = make(task, budget=budget, reward=False, **schedule)
     actions = np.random.default_rng(seed)
     assert np.isfinite(list(trace(env, seed, lambda _: actions.integers(len(sizes))))[-1]).all()
-    collection, counts = env.episodes.simulation.collection, env.episodes.counts[0]
+    collection, counts = env.episodes.simulation.collection, env.episodes.ledger.counts[0]
     assert env.episodes.done
-    assert env.episodes.total_spent[0] <= budget
-    assert env.episodes.total_spent[0] == pytest.approx(counts @ prices[: len(sizes)])
+    assert env.episodes.ledger.total_spent[0] <= budget
+    assert env.episodes.ledger.total_spent[0] == pytest.approx(counts @ prices[: len(sizes)])
     assert len(set(collection.ids)) == len(collection) == counts.sum()
     assert np.bincount(task.pool.sources[collection.ids], minlength=len(sizes)).tolist() == counts.tolist()
 
 
 @pytest.mark.parametrize("budget", [5, 39, 41, 203])
 def test_a_budget_that_is_no_multiple_of_the_batch_is_spent_exactly(budget):
-    assert finish("generated", "ucb", budget=budget).episodes.counts.sum() == budget
+    assert finish("generated", "ucb", budget=budget).episodes.ledger.counts.sum() == budget
 
 
 def test_the_schedule_is_obeyed():
@@ -112,13 +114,13 @@ def test_the_schedule_is_obeyed():
         observation, *_ = env.step(1)
         seen.append((buying, observation["counts"][1]))
     assert seen == [(1, 10), (0, 10), (0, 10), (1, 15), (0, 15), (0, 15), (1, 20), (0, 20), (0, 20), (0, 20)]
-    assert env.episodes.simulation.learner.updates_done == 20
+    assert env.episodes.learner.updates_done == 20
 
 
 def test_a_source_of_three_sells_three_and_then_nothing():
     env = make(blobs((3, 60)), purchase_size=8, reward=False, updates=10)
     list(trace(env, 0, lambda _: 0))
-    assert env.episodes.counts.tolist() == [[3, 8]]
+    assert env.episodes.ledger.counts.tolist() == [[3, 8]]
     assert env.action_masks().tolist() == [False, True]
 
 
@@ -127,7 +129,7 @@ def test_an_empty_source_can_be_chosen_and_is_still_tested():
     list(trace(env, 0, lambda _: 0))
     observation = env.episodes.observe()
     assert [observation[name][0, 0] for name in ["counts", "loss", "support", "available"]] == [0] * 4
-    assert env.episodes.simulation.learner.updates_done == env.settings.updates
+    assert env.episodes.learner.updates_done == env.settings.updates
     assert np.isfinite(env.test_scores()).all()
 
 
@@ -143,10 +145,10 @@ def test_the_return_on_data_is_the_gain_on_a_split_that_is_never_sold():
     env = make(blobs(), budget=1000, updates=100)
     env.reset(seed=0)
     simulation = env.episodes.simulation
-    split = simulation._reward_split
-    first = simulation.learner.score(split).min()
+    split = simulation.reward_split
+    first = source_scores(simulation.learner, split, 3).min()
     total = sum(env.step(step % 3)[1] for step in range(env.settings.steps))
-    assert total == pytest.approx(simulation.learner.score(split).min() - first)
+    assert total == pytest.approx(source_scores(simulation.learner, split, 3).min() - first)
     assert total > 0
     assert len(simulation.collection) + len(split) == 180
     assert torch.cdist(split.inputs, simulation.collection.inputs).min() > 0.01
@@ -154,10 +156,25 @@ def test_the_return_on_data_is_the_gain_on_a_split_that_is_never_sold():
 
 def test_without_the_reward_nothing_is_scored_and_the_episode_is_the_same(monkeypatch):
     rewarded = list(trace(make(blobs(), steps=9), 0))
-    monkeypatch.setattr("adc_gym.learning.learner.Learner.score", None)
+    monkeypatch.setattr("adc_gym.envs.data_simulation.source_scores", None)
     plain = list(trace(make(blobs(), steps=9, reward=False), 0))
     assert [step[:-1] for step in plain[1:]] == [step[:-1] for step in rewarded[1:]]
     assert {step[-1] for step in plain[1:]} == {0}
+
+
+@every_task
+def test_threads_with_their_own_environments_play_the_same_episode(task, settings):
+    alone, before = list(trace(make(task, **settings), 3)), torch.get_rng_state()
+    with ThreadPoolExecutor(3) as threads:
+        together = list(threads.map(lambda env: list(trace(env, 3)), [make(task, **settings) for _ in range(3)]))
+    assert together == [alone] * 3
+    assert torch.get_rng_state().equal(before)
+
+
+@pytest.mark.parametrize("method", ["test_scores", "model"])
+def test_there_is_no_model_before_reset(method):
+    with pytest.raises(InputError, match="call reset"):
+        getattr(make(), method)()
 
 
 def test_rendering_shows_losses_and_spending():

@@ -8,7 +8,7 @@ import torch
 from helpers import blobs, finish, make
 
 import adc_gym
-from adc_gym.agents._making import make_agent
+from adc_gym.agents import make_agent
 from adc_gym.experiments.loop import play
 from adc_gym.names import builtin_names
 
@@ -29,7 +29,7 @@ class Watched:
 
 def decisions(task, agent, **settings):
     simulation = finish(task, agent, **SETTINGS | settings).episodes.simulation
-    return simulation.collection.ids, [weight.tolist() for weight in simulation.learner.weights.last.parameters()]
+    return simulation.collection.ids, [weight.tolist() for weight in simulation.learner.update.last.parameters()]
 
 
 @every_agent
@@ -52,7 +52,7 @@ def test_rule_2_every_label_read_is_charged_and_the_reward_steers_nothing(agent)
     pool, test = Watched(task.pool.labels), Watched(task.test.labels)
     watched = replace(task, pool=replace(task.pool, labels=pool), test=replace(task.test, labels=test))
     assert len(pool.read) == 0
-    assert finish(watched, agent, **SETTINGS).episodes.total_spent[0] == len(pool.read) == 60
+    assert finish(watched, agent, **SETTINGS).episodes.ledger.total_spent[0] == len(pool.read) == 60
     assert not test.read
     large = blobs((400, 400, 400))
     assert decisions(large, agent, reward=True) == decisions(large, agent)

@@ -56,7 +56,7 @@ def test_ogd_steps_agree_with_autograd_and_the_average_is_over_time():
     """With one item per source the batch is known."""
     env = make(budget=5, steps=6, update=UpdateRule(lipschitz=3))
     env.reset(seed=0)
-    items = env.episodes.simulation._items
+    items = env.episodes.learner.collection.rows(torch.arange(5))
     theta, history = torch.zeros(5, requires_grad=True), []
     for t, source in enumerate([0, 3, 3, 1, 4, 2], 1):
         env.step(source)

@@ -1,5 +1,6 @@
 import copy
 import math
+import re
 
 import numpy as np
 import pytest
@@ -7,13 +8,16 @@ import torch
 import torch.nn.functional as F
 from helpers import blobs, finish, make
 from torch import nn
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
-from adc_gym import UpdateRule
-from adc_gym.learning.mixtures import Chosen
-from adc_gym.learning.rules import RULES
-from adc_gym.learning.runner import Runner
-from adc_gym.learning.shelves import Shelves, is_probe
-from adc_gym.tasks.models import image_model
+from adc_gym import UpdateRule, task_from_arrays
+from adc_gym.core.source_index import SourceIndex, is_probe
+from adc_gym.learners.neural.runner import Runner
+from adc_gym.learners.neural.update import Update
+from adc_gym.learners.rules import RULES
+from adc_gym.learners.samplers import Chosen
+from adc_gym.tasks.models import HalvingPool, image_model
 
 CPU = torch.device("cpu")
 
@@ -53,7 +57,7 @@ def test_the_papers_recipe_is_adam_with_cosine_and_l2():
 
 
 def test_time_smoothing_draws_equally_from_the_last_sources():
-    mixture = Chosen(window=4)
+    mixture = Chosen(window=4, device=CPU)
     for source in [0, 1, 2, 3, 3, 5]:
         drawn = mixture.draw(torch.tensor([[source]]), 8)
     assert sorted(drawn[0].tolist()) == [2, 2, 3, 3, 3, 3, 5, 5]
@@ -91,9 +95,9 @@ def test_a_subset_estimate_is_unbiased_and_refreshes_on_schedule():
 
 @pytest.mark.parametrize("count", range(1, 11))
 def test_held_out_probes_are_never_drawn_and_all_else_is(count):
-    shelves = Shelves(np.array([[5, 20]]), CPU, hold_out_probes=True)
-    shelves.add(np.array([1]), np.array([count]))
-    drawn = shelves.draw(torch.ones(500, dtype=torch.long), torch.Generator().manual_seed(0)) - 5
+    index = SourceIndex(np.array([[5, 20]]), CPU, hold_out_probes=True)
+    index.add(np.array([1]), np.array([count]))
+    drawn = index.draw(torch.ones(500, dtype=torch.long), torch.Generator().manual_seed(0)) - 5
     assert drawn.unique().tolist() == np.flatnonzero(~is_probe(np.arange(count))).tolist()
 
 
@@ -103,7 +107,7 @@ def test_scoring_leaves_modes_and_buffers_as_they_were():
     model[1].eval()
     before = copy.deepcopy(model.state_dict()), [module.training for module in model.modules()]
     first = env.test_scores()
-    env.episodes.simulation.learner.assess(np.arange(4), last=True)
+    env.episodes.learner.collected_outputs(np.arange(4), last=True)
     torch.testing.assert_close(model.state_dict(), before[0], rtol=0, atol=0)
     assert [module.training for module in model.modules()] == before[1]
     assert env.test_scores().tolist() == first.tolist()
@@ -129,12 +133,43 @@ def test_the_fast_layout_and_precision_agree_with_plain_float32(name):
 
 
 @pytest.mark.parametrize("side", [12, 15])
-def test_rearranged_pooling_is_the_same_function(side):
-    pools = nn.MaxPool2d(2), nn.MaxPool2d(2, ceil_mode=True), nn.MaxPool2d(3, 1)
-    plain = nn.Sequential(*(layer for pool in pools for layer in (nn.Conv2d(3, 3, 1), nn.ReLU(), pool)))
-    fast, images = Runner(CPU, channels_last=True).place(copy.deepcopy(plain)), torch.randn(4, 3, side, side + 1)
-    assert isinstance(fast[1], nn.MaxPool2d)
-    assert fast.state_dict().keys() == plain.state_dict().keys()
-    torch.testing.assert_close(fast(images), plain(images))
+def test_our_pooling_is_the_same_function(side):
+    images = torch.randn(4, 3, side, side + 1)
     with torch.no_grad():
-        torch.testing.assert_close(fast(images), plain(images))
+        torch.testing.assert_close(HalvingPool()(images), nn.MaxPool2d(2)(images))
+
+
+class Operations(TorchDispatchMode):
+    """Records each operation with the shapes of its tensors and the values of its other arguments."""
+
+    def __init__(self):
+        super().__init__()
+        self.seen = []
+
+    def __torch_dispatch__(self, operation, types, arguments=(), keywords=None):
+        given = tree_leaves([arguments, keywords])
+        self.seen.append((str(operation), [each.shape if isinstance(each, torch.Tensor) else each for each in given]))
+        return operation(*arguments, **keywords or {})
+
+
+def regression():
+    return task_from_arrays(blobs().pool.inputs, 100 * blobs().pool.inputs[:, 0], blobs().pool.sources, model="mlp")
+
+
+@pytest.mark.parametrize("rule", RULES)
+@pytest.mark.parametrize("task", ["digits", regression()], ids=["images", "numbers"])
+def test_every_update_is_the_same_operations_on_the_same_buffers_with_nothing_read_back(task, rule, monkeypatch):
+    """That is what a CUDA graph needs."""
+    updates, run = [], Update.run
+
+    def watched(update):
+        with Operations() as operations:
+            run(update)
+        tensors = [each for each in tree_leaves([update.state_dict(), update._batch]) if isinstance(each, torch.Tensor)]
+        updates.append((operations.seen, [each.data_ptr() for each in tensors]))
+
+    monkeypatch.setattr(Update, "run", watched)
+    finish(task, "equal", update=rule, budget=80, steps=3, purchase_size=4, updates=6)
+    assert len(updates) == 6 and all(each == updates[0] for each in updates)
+    names = " ".join(name for name, _ in updates[0][0])
+    assert "backward" in names and not re.search("_local_scalar_dense|nonzero|unique", names)

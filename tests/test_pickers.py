@@ -18,6 +18,7 @@ from torch import nn
 
 import adc_gym
 from adc_gym import InputError, pick
+from adc_gym.learners.reading import candidates_of
 from adc_gym.names import builtin_names
 
 FOR_CLASSES = [name for name in builtin_names("picker") if name != "box-entropy"]
@@ -146,16 +147,16 @@ def test_a_picker_does_not_bias_the_estimate(estimator):
 
 
 def test_dropout_sampling_freezes_batch_norm_and_restores_modes():
-    learner = finish(blobs(), "equal", update="paper-adam", updates=5).episodes.simulation.learner
-    before = (copy.deepcopy(learner.model.state_dict()), [module.training for module in learner.model.modules()])
-    candidates = learner.candidates(blobs().pool.take_inputs, np.arange(30))
+    learner = finish(blobs(), "equal", update="paper-adam", updates=5).episodes.learner
+    before = (copy.deepcopy(learner.network.state_dict()), [module.training for module in learner.network.modules()])
+    candidates = candidates_of(learner, blobs().pool.take_inputs, np.arange(30))
     plain, samples = candidates.probabilities(), candidates.samples()
     assert samples.std(0).min() > 0
     assert samples.mean(0) == pytest.approx(plain, abs=0.1)
     assert candidates.features().shape == (30, 16)
     torch.testing.assert_close(candidates.probabilities(), plain)
-    torch.testing.assert_close(learner.model.state_dict(), before[0], rtol=0, atol=0)
-    assert [module.training for module in learner.model.modules()] == before[1]
+    torch.testing.assert_close(learner.network.state_dict(), before[0], rtol=0, atol=0)
+    assert [module.training for module in learner.network.modules()] == before[1]
 
 
 def test_pickers_that_cannot_work_say_why(rng):
@@ -179,7 +180,7 @@ def test_the_pool_command_runs_every_picker_from_the_same_start(adc, tmp_path):
     collected = [pd.read_csv(file) for file in tmp_path.glob("r/runs/*/collected.csv")]
     assert len({frozenset(each.id[:20]) for each in collected}) == 1
     assert len({frozenset(each.id) for each in collected}) == len(pickers)
-    labels = adc_gym.settings.load_task("digits").pool.labels
+    labels = adc_gym.load_task("digits").pool.labels
     assert all(each.id.is_unique and (labels[each.id] == each.source).all() for each in collected)
 
 
@@ -199,5 +200,5 @@ def test_a_transformers_dropout_is_sampled_too():
         layer = nn.TransformerEncoderLayer(2, 2, 8, batch_first=True)
         return nn.Sequential(nn.Unflatten(1, (2, 2)), layer, nn.Flatten(), nn.Linear(4, 2))
 
-    learner = finish(blobs(model=network), "equal", updates=2).episodes.simulation.learner
-    assert learner.candidates(blobs().pool.take_inputs, np.arange(30)).samples().std(0).max() > 1e-4
+    learner = finish(blobs(model=network), "equal", updates=2).episodes.learner
+    assert candidates_of(learner, blobs().pool.take_inputs, np.arange(30)).samples().std(0).max() > 1e-4

@@ -12,6 +12,7 @@ from scipy.stats import spearmanr
 
 import adc_gym
 from adc_gym.agents.rambo import RamboAgent
+from adc_gym.envs.views import EpisodeView
 from adc_gym.rambo.bilevel import hypergradient
 from adc_gym.rambo.samples import collect_samples, draw_subset, interpolate
 from adc_gym.rambo.transport import transport_distances
@@ -85,7 +86,7 @@ def test_each_part_switches_off_and_every_variant_ranks_unseen_subsets(samples, 
     unseen = np.stack([draw_subset(GROUPS, 45, rng) for _ in range(40)])
     rankings = set()
     for off in [None, "bilevel", "transport", "ranknet"]:
-        model = UtilityModel(samples, Parts(**{off: False} if off else {}), np.random.default_rng(0))
+        model = UtilityModel.fit(samples, Parts(**{off: False} if off else {}), np.random.default_rng(0))
         scores = model.score(unseen @ model.embed(samples.points), unseen.sum(1))
         assert spearmanr(scores, [balance(each) for each in unseen]).statistic > 0.6
         assert (len(model.penalties.unique()) == 1) == (off == "bilevel")
@@ -121,7 +122,7 @@ def test_the_agent_is_equal_until_its_first_fit_and_fits_only_a_few_times(monkey
 def test_the_view_shows_the_next_purchase_and_cannot_change_the_episode(task):
     env = make(task, purchase_size=4)
     env.reset(seed=0)
-    view = env.episodes.simulation.view()
+    view = EpisodeView(env.episodes.simulation)
     upcoming, embed = view.upcoming(1), view.embedder()
     features = embed(upcoming)
     for tensor in (view.upcoming(1), *view.collected(1)):

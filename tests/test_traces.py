@@ -18,4 +18,8 @@ def leaves(tree, path=""):
 
 @pytest.mark.parametrize("name", TRACES)
 def test_a_seed_gives_the_recorded_trace(name, tmp_path):
-    assert leaves(TRACES[name](tmp_path)) == pytest.approx(leaves(EXPECTED[name]), rel=2e-3, abs=2e-4)
+    expected = {
+        place: pytest.approx(leaf, rel=2e-3, abs=2e-4) if isinstance(leaf, float) else leaf
+        for place, leaf in leaves(EXPECTED[name]).items()
+    }
+    assert leaves(TRACES[name](tmp_path)) == expected

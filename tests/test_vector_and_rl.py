@@ -11,8 +11,8 @@ from stable_baselines3.common.vec_env import SubprocVecEnv, VecNormalize
 import adc_gym
 from adc_gym import BatchedVecEnv, InputError, Sb3Agent
 from adc_gym.agents.ppo import Ppo
-from adc_gym.learning.estimators import ESTIMATORS
-from adc_gym.learning.rules import RULES
+from adc_gym.estimates.estimators import ESTIMATORS
+from adc_gym.learners.rules import RULES
 
 ID, SHORT = "adc_gym:AdaptiveCollect-v0", {"budget": 72, "device": "cpu"}  # Four steps.
 SMALL = {"n_steps": 8, "batch_size": 8, "n_epochs": 1, "device": "cpu"}

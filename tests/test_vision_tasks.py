@@ -8,7 +8,7 @@ from scipy.io import savemat
 from torchvision import datasets
 
 from adc_gym import InputError
-from adc_gym.settings import load_task
+from adc_gym.tasks.loading import load_task
 
 LABELS = np.arange(60) % 10
 
@@ -57,7 +57,7 @@ def test_each_loader_reads_its_real_format_and_trains(name, shape, write, tmp_pa
     task = load_task(name)
     assert (task.pool.take_inputs(np.arange(60)).numpy() == images).all()
     assert task.pool.sources.tolist() == task.test.take_labels(np.arange(60)).tolist() == LABELS.tolist()
-    assert finish(task, "ucb", budget=40, updates=4).episodes.counts.sum() == 40
+    assert finish(task, "ucb", budget=40, updates=4).episodes.ledger.counts.sum() == 40
 
 
 @pytest.mark.parametrize(

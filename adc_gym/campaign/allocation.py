@@ -5,12 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from adc_gym.agents import Context
-from adc_gym.agents._making import make_agent
-from adc_gym.budget import UNIT
+from adc_gym.agents import Context, make_agent
 from adc_gym.campaign.ledger import Accounts
 from adc_gym.errors import InputError
-from adc_gym.learning.estimators import FORGETTING
+from adc_gym.estimates.fresh import FORGETTING
+from adc_gym.money import UNIT
 
 _PURCHASES = 250
 _WARM_UP = 4

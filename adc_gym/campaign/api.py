@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from adc_gym.budget import to_amount
 from adc_gym.campaign import folders, handout, ledger, report, setting, stocking, tables
 from adc_gym.campaign.intake import ReadOptions, read_pool
 from adc_gym.campaign.items import fetch
@@ -18,10 +17,11 @@ from adc_gym.campaign.store import Setup, Store, transaction
 from adc_gym.data.tables import Data, listed
 from adc_gym.errors import InputError, require_choice, require_count
 from adc_gym.files import write_atomically
+from adc_gym.money import to_amount
 from adc_gym.spreadsheet import to_csv
 
 if TYPE_CHECKING:
-    from adc_gym.trained import TrainedModel
+    from adc_gym.learners.saved import TrainedModel
 
 _INHERITED = ("label_column", "source_column", "split_column", "id_column", "source_pattern")
 

@@ -21,7 +21,7 @@ from adc_gym.data.cells import to_text
 from adc_gym.data.images import SUFFIXES, ImageColumn
 from adc_gym.data.tables import read_table
 from adc_gym.errors import InputError, require_choice
-from adc_gym.files import appearing, write_atomically
+from adc_gym.files import atomic_path, write_atomically
 from adc_gym.spreadsheet import to_csv
 
 FORMATS = {"csv": ".csv", "label-studio": ".json", "cvat": ".zip"}
@@ -42,7 +42,7 @@ def writing(out: str | Path | None, format: str | None) -> Iterator[Callable[[St
         raise InputError(
             f"{path} must end in .csv for a table, .json for Label Studio or .zip for CVAT, to suit the format"
         )
-    with appearing(path) as file:
+    with atomic_path(path) as file:
         yield lambda store, numbers: [f"Wrote {path}", *_write(store, numbers, file, path, format)]
 
 

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from adc_gym.budget import to_amount
 from adc_gym.campaign.store import Store
 from adc_gym.errors import InputError
+from adc_gym.money import to_amount
 
 SKIP = object()
 OUTCOMES = {

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from adc_gym.arrivals import shortlist_size
 from adc_gym.campaign import ledger, scoring
 from adc_gym.campaign.allocation import allocate, reasons
 from adc_gym.campaign.items import fetch, labelled
@@ -13,12 +12,14 @@ from adc_gym.campaign.own_scores import Predictions, take_scores
 from adc_gym.campaign.status import current_estimates, is_behind
 from adc_gym.campaign.store import Store
 from adc_gym.campaign.training import stored_model
+from adc_gym.core.arrivals import shortlist_size
+from adc_gym.core.randomness import PrivateRandomness
+from adc_gym.core.source_index import PROBE_EVERY, is_probe
 from adc_gym.data.tables import Data
 from adc_gym.errors import InputError
-from adc_gym.learning.devices import PrivateRandomness
-from adc_gym.learning.shelves import PROBE_EVERY, is_probe
-from adc_gym.pickers._candidates import apply_picker, get_picker, pick
-from adc_gym.trained import TrainedModel
+from adc_gym.learners.saved import TrainedModel
+from adc_gym.picking.arrays import pick
+from adc_gym.picking.candidates import apply_picker, get_picker
 
 
 @dataclass(frozen=True)

@@ -14,8 +14,8 @@ from torch import Tensor
 from adc_gym.campaign.store import Setup, Store
 from adc_gym.data.boxes.box import Box, BoxRows
 from adc_gym.data.roles import class_values
-from adc_gym.learning.estimators import FORGETTING
-from adc_gym.learning.noise import NoiseModel
+from adc_gym.estimates.fresh import FORGETTING
+from adc_gym.estimates.noise import NoiseModel
 from adc_gym.tasks.detection.objective import Detection
 from adc_gym.tasks.objectives import Classification, Metric, Objective, Regression, as_logits
 

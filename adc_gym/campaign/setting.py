@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from adc_gym.budget import to_units
 from adc_gym.campaign import ledger
 from adc_gym.campaign.labels import distinct_classes
 from adc_gym.campaign.store import Setup, Store
 from adc_gym.data.roles import MAX_CLASSES
 from adc_gym.data.tables import listed
 from adc_gym.errors import InputError, require_count
+from adc_gym.money import to_units
 from adc_gym.names import resolve
 
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import pandas as pd
 
-from adc_gym.budget import to_amount
 from adc_gym.campaign.ledger import Accounts
 from adc_gym.campaign.store import Store
+from adc_gym.money import to_amount
 
 _ENOUGH = 30  # Items.
 _ORIGINS = {

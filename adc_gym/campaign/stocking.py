@@ -11,7 +11,6 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from adc_gym.budget import UNIT
 from adc_gym.campaign import folders, ledger
 from adc_gym.campaign.ids import path_ids, row_digests, row_ids
 from adc_gym.campaign.intake import Intake
@@ -22,6 +21,7 @@ from adc_gym.data.images import ImageColumn
 from adc_gym.data.roles import check_source_count
 from adc_gym.data.tables import listed
 from adc_gym.errors import InputError
+from adc_gym.money import UNIT
 
 _ROWS_AT_ONCE = 50_000
 

@@ -11,17 +11,18 @@ import torch
 from adc_gym.campaign import scoring
 from adc_gym.campaign.items import Items, fetch, labelled
 from adc_gym.campaign.store import Setup, Store, transaction
+from adc_gym.core.collection import Collection
+from adc_gym.core.randomness import PrivateRandomness
 from adc_gym.data.encoders import encoder_from_json
 from adc_gym.data.split import Split
+from adc_gym.envs.settings import configure, make_trainer
 from adc_gym.errors import InputError
-from adc_gym.learning.collection import Collection
-from adc_gym.learning.devices import PrivateRandomness
-from adc_gym.learning.learner import Learner
-from adc_gym.pickers._candidates import apply_picker, get_picker, pick
-from adc_gym.settings import configure, make_trainer
+from adc_gym.learners.base import Learner
+from adc_gym.learners.saved import TrainedModel, model_files
+from adc_gym.picking.arrays import pick
+from adc_gym.picking.candidates import apply_picker, get_picker
 from adc_gym.tasks.assemble import TaskOptions, choose_model
 from adc_gym.tasks.task import Task
-from adc_gym.trained import TrainedModel, model_files
 
 
 def make_task(setup: Setup, items: Items, labels: Sequence[Any], device: str | None) -> Task:

@@ -74,7 +74,7 @@ def task_from(arguments: argparse.Namespace) -> Any:
     if arguments.data:
         task = _own_task(arguments.data, arguments.device, given, changes)
     else:
-        from adc_gym.settings import load_task
+        from adc_gym.tasks.loading import load_task
 
         changes["image_size"] = given.pop("image_size", None)
         refuse(given, "needs --data")

@@ -6,7 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from adc_gym.agents._making import AgentSpec
+from adc_gym.agents import AgentSpec
+from adc_gym.core.devices import choose_device
 from adc_gym.data.boxes.export import FORMATS
 from adc_gym.errors import InputError, RunFailed, RunFailedWarning, require_choice, require_count
 from adc_gym.experiments.comparison import Comparison
@@ -16,9 +17,9 @@ from adc_gym.experiments.folder import run_name
 from adc_gym.experiments.loop import AgentRun
 from adc_gym.experiments.result import Result
 from adc_gym.experiments.sweep import sweep
-from adc_gym.learning.devices import choose_device
 from adc_gym.names import name_of
-from adc_gym.settings import AnyTask, load_task
+from adc_gym.tasks.loading import load_task
+from adc_gym.tasks.task import AnyTask
 
 T = TypeVar("T")
 

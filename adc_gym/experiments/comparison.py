@@ -11,7 +11,7 @@ from adc_gym.experiments.executors import Failure
 from adc_gym.experiments.findings import control_of, paired_difference, spending_to_reach, verdict
 from adc_gym.experiments.result import Result
 from adc_gym.experiments.statistics import interval
-from adc_gym.settings import AnyTask
+from adc_gym.tasks.task import AnyTask
 
 _MOST_SOURCES_SHOWN = 20
 
@@ -112,7 +112,7 @@ class Comparison:
     def _remarks(self) -> list[str]:
         remarks = []
         if unmeasured := [name for name, score in self.results[0].scores.items() if score is None]:
-            remarks.append(f"Without test items, so left out of worst and mean: {', '.join(unmeasured)}.")
+            remarks.append(f"Unmeasured, so left out of worst and mean: {', '.join(unmeasured)}.")
         if diverged := [f"{each.agent} at seed {each.seed}" for each in self.results if each.diverged]:
             remarks.append(f"The model diverged, and scores as badly as can be, for {', '.join(diverged)}.")
         free = {each.agent: each.extras["free_labels"] for each in self.results if "free_labels" in each.extras}

@@ -13,9 +13,12 @@ import torch
 from joblib.externals.loky.process_executor import BrokenProcessPool
 
 from adc_gym.errors import InputError, import_extra
+from adc_gym.experiments.checkpoint import Checkpoint
 from adc_gym.experiments.result import Result
-from adc_gym.settings import AnyTask
-from adc_gym.trained import ModelFiles
+from adc_gym.learners.saved import ModelFiles
+from adc_gym.tasks.task import AnyTask
+
+Advance = Callable[[float], object]
 
 
 class Job(Protocol):
@@ -28,7 +31,7 @@ class Job(Protocol):
     def describe(self, task: AnyTask) -> dict[str, Any]:
         """The complete settings as JSON, `budget` and `device` among them. Raises if the run could not start."""
 
-    def execute(self, task: AnyTask, advance: Callable[[float], object]) -> tuple[Result, ModelFiles]:
+    def execute(self, task: AnyTask, advance: Advance, checkpoint: Checkpoint | None) -> tuple[Result, ModelFiles]:
         """Do the run, calling `advance` with the share done."""
 
 
@@ -52,21 +55,34 @@ Outcome = tuple[str, tuple[Result, ModelFiles] | Failure]
 
 
 def attempt(
-    name: str, job: Job, task: AnyTask, threads: int, gpu: int | None = None, advance: Callable[[float], object] = float
+    name: str,
+    job: Job,
+    task: AnyTask,
+    threads: int,
+    checkpoint: Checkpoint | None = None,
+    gpu: int | None = None,
+    advance: Advance = float,
 ) -> Outcome:
     try:
         with _using_threads(threads), nullcontext() if gpu is None else torch.cuda.device(gpu):
-            return name, job.execute(task, advance)
+            return name, job.execute(task, advance, checkpoint)
     except Exception as error:  # One run's failure must not lose the others.
         return name, Failure.of(name, error)
 
 
 def in_processes(
-    task: AnyTask, jobs: Mapping[str, Job], threads: int, workers: int, num_gpus: int
+    task: AnyTask,
+    jobs: Mapping[str, Job],
+    threads: int,
+    checkpoints: Mapping[str, Checkpoint],
+    workers: int,
+    num_gpus: int,
 ) -> Iterator[Outcome]:
     """joblib maps large arrays into the workers instead of copying them. Jobs take the GPUs in turn."""
     calls = {
-        name: joblib.delayed(attempt)(name, job, task, threads, index % num_gpus if num_gpus else None)
+        name: joblib.delayed(attempt)(
+            name, job, task, threads, checkpoints.get(name), index % num_gpus if num_gpus else None
+        )
         for index, (name, job) in enumerate(jobs.items())
     }
     with joblib.parallel_config("loky", inner_max_num_threads=threads):

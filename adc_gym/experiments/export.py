@@ -10,8 +10,7 @@ from adc_gym.data.encoders import Pixels
 from adc_gym.data.split import Split
 from adc_gym.errors import InputError
 from adc_gym.experiments.result import Result
-from adc_gym.settings import AnyTask
-from adc_gym.tasks.task import Task
+from adc_gym.tasks.task import AnyTask, Task
 
 
 def require_boxes(task: AnyTask) -> Task:

@@ -1,11 +1,12 @@
 """Short digests of data and code, so that a folder can tell when an experiment has changed."""
 
+import hashlib
 import inspect
 import sys
 from collections.abc import Mapping
 from dataclasses import asdict
 from functools import cache, partial
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import Any
 
 import joblib
@@ -13,10 +14,11 @@ import numpy as np
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
+import adc_gym.agents
 from adc_gym.data.split import Split
-from adc_gym.settings import AnyTask
 from adc_gym.tasks.generated import GeneratedTask
 from adc_gym.tasks.models import Architecture
+from adc_gym.tasks.task import AnyTask
 
 # Their code is covered by the versions in settings.json, or is none of the experiment's business.
 _LIBRARIES = {"adc_gym", "gymnasium", "numpy", "pandas", "stable_baselines3", "torch", *sys.stdlib_module_names}
@@ -34,6 +36,19 @@ def describe_task(task: AnyTask) -> dict[str, Any]:
         "score": describe_code(task.metric),
         "data": joblib.hash([_contents(task.pool), _contents(task.test), repr(task.encoder)]),
     }
+
+
+@cache
+def describe_own_code() -> str:
+    """A digest of this package's files."""
+    digest = hashlib.sha256()
+    for package in (adc_gym, adc_gym.agents):
+        folder = Path(str(package.__file__)).parent
+        for file in sorted([*folder.rglob("*.py"), *folder.rglob("*.safetensors")]):
+            name = file.relative_to(folder).as_posix()
+            if not name.startswith("agents/"):  # In a checkout that is a link, which some Pythons follow.
+                digest.update(name.encode() + file.read_bytes())
+    return digest.hexdigest()[:16]
 
 
 def describe_code(thing: Any) -> str:

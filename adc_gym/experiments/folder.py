@@ -14,12 +14,15 @@ import pandas as pd
 from filelock import FileLock, Timeout
 
 from adc_gym.errors import InputError
+from adc_gym.experiments.checkpoint import Checkpoint
+from adc_gym.experiments.fingerprint import describe_own_code
 from adc_gym.experiments.result import Result
 from adc_gym.files import write_atomically
+from adc_gym.learners.saved import ModelFiles
 from adc_gym.spreadsheet import to_csv
-from adc_gym.trained import ModelFiles
 
 FORMAT = 1
+_CHECKPOINT = "checkpoint.safetensors"
 _PACKAGES = ["adc-gym", "gymnasium", "numpy", "torch", "torchvision"]
 
 
@@ -42,6 +45,7 @@ class Folder:
     def __init__(self, path: str | Path, experiment: Mapping[str, Any]) -> None:
         self.path = Path(path).expanduser()
         versions = {"python": platform.python_version()} | {name: version(name) for name in _PACKAGES}
+        versions["adc-gym code"] = describe_own_code()  # The version number does not change with every commit.
         record = json.loads(json.dumps({"format": FORMAT, "versions": versions, **experiment}))
         file = self.path / "settings.json"
         if file.exists():
@@ -59,9 +63,15 @@ class Folder:
             raise InputError(f"{self.path} is not empty and holds no adc-gym results; choose a new folder")
         write_atomically(file, json.dumps(record, indent=1).encode())
         self.run_names: list[str] = list(record["runs"])
+        self._record = record
 
     def run_path(self, name: str) -> Path:
         return self.path / "runs" / name
+
+    def checkpoint(self, name: str, threads: int) -> Checkpoint:
+        decisive = self._record | {"runs": self._record["runs"][name], "threads": threads}
+        identity = hashlib.sha256(json.dumps(decisive, sort_keys=True).encode()).hexdigest()
+        return Checkpoint(self.run_path(name) / _CHECKPOINT, identity)
 
     def load(self, name: str) -> Result | None:
         file = self.run_path(name) / "run.json"
@@ -72,7 +82,8 @@ class Folder:
             files = files | {"collected.csv": to_csv(pd.DataFrame(result.collected))}
         # run.json comes last: it marks the run as finished.
         self._write(name, files | {"run.json": json.dumps(result.to_json()).encode()})
-        (self.run_path(name) / "error.txt").unlink(missing_ok=True)
+        for outdated in ("error.txt", _CHECKPOINT):
+            (self.run_path(name) / outdated).unlink(missing_ok=True)
 
     def save_failure(self, name: str, traceback: str) -> None:
         self._write(name, {"error.txt": traceback.encode()})

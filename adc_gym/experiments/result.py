@@ -7,16 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from adc_gym.learning.learner import Learner
-from adc_gym.learning.linear import LinearLearner
-from adc_gym.settings import AnyTask, Settings
+from adc_gym.errors import InputError
+from adc_gym.learners.base import Learner
+from adc_gym.learners.saved import TrainedModel
 from adc_gym.tasks.objectives import Metric
-from adc_gym.trained import TrainedModel
+from adc_gym.tasks.task import AnyTask
 
 
 def worst_and_mean(scores: np.ndarray, metric: Metric) -> tuple[float, float]:
-    """Over the measured sources only."""
-    return float(metric.sign * np.nanmin(metric.sign * scores)), float(np.nanmean(scores))
+    """Over the measured sources only; NaN if there is none."""
+    measured = scores[~np.isnan(scores)]
+    if not len(measured):
+        return np.nan, np.nan
+    return float(metric.sign * (metric.sign * measured).min()), float(measured.mean())
 
 
 @dataclass
@@ -71,33 +74,29 @@ class Result:
 
 def curve_point(step: int, spent: float, scores: np.ndarray, metric: Metric) -> dict[str, float]:
     worst, mean = worst_and_mean(scores, metric)
-    best = metric.sign * float(np.nanmax(metric.sign * scores))
+    best = metric.sign * float(np.fmax.reduce(metric.sign * scores))
     return {"step": step, "spent": spent, "worst": worst, "mean": mean, "best": best}
 
 
 def make_result(
-    task: AnyTask,
-    settings: Settings,
-    learner: Learner | LinearLearner,
-    scores: np.ndarray,
-    curve: list[dict[str, float]],
-    **fields: Any,
+    task: AnyTask, learner: Learner, scores: np.ndarray, curve: list[dict[str, float]], **fields: Any
 ) -> Result:
     """A finished run, whose last point of `curve` is for `scores`."""
+    if np.isnan(scores).all():
+        raise InputError(f"the score {task.metric.name!r} is undefined on the test items of every source")
     names = task.source_names
     collected: dict[str, list[Any]] = {}
-    if isinstance(learner, Learner):
-        ids, item_names = learner.collection.ids, getattr(task, "item_names", None)
-        shown = ids if item_names is None else item_names[ids].tolist()
+    ids = learner.collection.ids
+    if ids:
+        shown = ids if task.item_names is None else task.item_names[ids].tolist()
         collected = {
             "id": [each if isinstance(each, int) else str(each) for each in shown],
             "source": [names[source] for source in learner.collection.sources],
         }
     return Result(
         task=task.name,
-        update=settings.update.name,
-        budget=float(settings.budget),
-        labels=int(learner.shelves.counts.sum()),
+        update=learner.recipe.rule.name,
+        labels=int(learner.collection.index.counts.sum()),
         spent=curve[-1]["spent"],
         metric=task.metric.name,
         worst=curve[-1]["worst"],
@@ -105,7 +104,7 @@ def make_result(
         updates=learner.updates_done,
         diverged=learner.has_diverged(),
         scores={name: None if np.isnan(s) else s for name, s in zip(names, scores.tolist(), strict=True)},
-        counts=dict(zip(names, learner.shelves.counts.tolist(), strict=True)),
+        counts=dict(zip(names, learner.collection.index.counts.tolist(), strict=True)),
         curve=curve,
         collected=collected,
         **fields,

@@ -11,17 +11,18 @@ import pandas as pd
 import torch
 from tqdm import tqdm
 
+from adc_gym.core.randomness import PrivateRandomness
 from adc_gym.errors import InputError, require_count
+from adc_gym.experiments.checkpoint import Checkpoint
 from adc_gym.experiments.executors import Failure, Job, Outcome, attempt, in_processes, on_ray
 from adc_gym.experiments.fingerprint import describe_task
 from adc_gym.experiments.folder import Folder, locked, run_name
 from adc_gym.experiments.result import Result
 from adc_gym.files import write_atomically
-from adc_gym.learning.devices import PrivateRandomness
-from adc_gym.settings import AnyTask
+from adc_gym.learners.saved import TrainedModel, load_model
 from adc_gym.spreadsheet import to_csv
 from adc_gym.tasks.models import Architecture
-from adc_gym.trained import TrainedModel, load_model
+from adc_gym.tasks.task import AnyTask
 
 _BAR = "{percentage:3.0f}%|{bar}| {n:.1f}/{total} runs [{elapsed}<{remaining}]"
 
@@ -56,12 +57,14 @@ def sweep(
     results: dict[str, Result | None] = dict.fromkeys(names)
     with ExitStack() as stack:
         folder = None
+        checkpoints = {}
         if out is not None:
-            with PrivateRandomness(0, torch.device("cpu")).active():  # A Dataset's transforms may draw.
+            with PrivateRandomness(0).active():  # A Dataset's transforms may draw.
                 experiment = {"task": describe_task(task), "given": shared}
             stack.enter_context(locked(out))
             folder = Folder(out, experiment | {"runs": dict(zip(names, described, strict=True))})
             results = {name: folder.load(name) for name in folder.run_names}
+            checkpoints = {name: folder.checkpoint(name, threads) for name in names}
         missing = {name: job for name, job in zip(names, jobs, strict=True) if results[name] is None}
         bar = stack.enter_context(
             tqdm(total=len(missing), disable=None if progress else True, bar_format=_BAR, leave=False)
@@ -69,7 +72,7 @@ def sweep(
         say = bar.write if progress else str
         if len(missing) < len(jobs):
             say(f"{len(jobs) - len(missing)} of {len(jobs)} runs are in {out} already")
-        outcomes = _outcomes(task, missing, threads, workers, ray, described[0]["device"] == "cuda", bar)
+        outcomes = _outcomes(task, missing, threads, checkpoints, workers, ray, described[0]["device"] == "cuda", bar)
         failures = _keep(task, outcomes, results, folder, bar, say)
     return list(filter(None, results.values())), list(filter(None, map(results.get, names))), failures
 
@@ -110,16 +113,23 @@ def _keep(
 
 
 def _outcomes(
-    task: AnyTask, jobs: Mapping[str, Job], threads: int, workers: int | None, ray: str | None, gpu: bool, bar: tqdm
+    task: AnyTask,
+    jobs: Mapping[str, Job],
+    threads: int,
+    checkpoints: Mapping[str, Checkpoint],
+    workers: int | None,
+    ray: str | None,
+    gpu: bool,
+    bar: tqdm,
 ) -> Iterator[Outcome]:
     workers = min(workers or (1 if gpu else joblib.cpu_count(only_physical_cores=True)), len(jobs))
     if ray and jobs:
         yield from on_ray(task, jobs, threads, ray, gpu=gpu)
     elif workers > 1:
-        yield from in_processes(task, jobs, threads, workers, torch.cuda.device_count() if gpu else 0)
+        yield from in_processes(task, jobs, threads, checkpoints, workers, torch.cuda.device_count() if gpu else 0)
     else:
         for done, (name, job) in enumerate(jobs.items()):
-            yield attempt(name, job, task, threads, advance=partial(_advance, bar, done))
+            yield attempt(name, job, task, threads, checkpoints.get(name), advance=partial(_advance, bar, done))
 
 
 def _advance(bar: tqdm, done: int, share: float) -> None:

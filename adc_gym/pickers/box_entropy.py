@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from adc_gym.pickers._candidates import Candidates, entropy, highest
+from adc_gym.picking.candidates import Candidates, entropy, highest
 
 _LEAST_SCORE = 0.1  # Every image has many faint detections, which would drown the doubtful ones.
 

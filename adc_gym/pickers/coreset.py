@@ -3,8 +3,8 @@
 import numpy as np
 import torch
 
-from adc_gym.pickers._candidates import Candidates
-from adc_gym.pickers._nearest import Points
+from adc_gym.picking.candidates import Candidates
+from adc_gym.picking.points import Points
 
 _SHORTLIST = 512
 

@@ -3,7 +3,7 @@
 import numpy as np
 from torch import Tensor
 
-from adc_gym.pickers._candidates import Candidates, highest
+from adc_gym.picking.candidates import Candidates, highest
 
 
 def make(candidates: Candidates, count: int, rng: np.random.Generator) -> Tensor:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from adc_gym.pickers._candidates import Candidates
+from adc_gym.picking.candidates import Candidates
 
 
 def make(candidates: Candidates, count: int, rng: np.random.Generator) -> np.ndarray:

@@ -11,27 +11,34 @@ from adc_gym.rambo.transport import transport_distances
 
 SIZES = (0.3, 0.45, 0.6, 0.75)  # Shares of the labelled items. The first half are short, the rest long.
 _NUM_COMPONENTS = 16
+_MOST_FITTED = 500
 
 Utility = Callable[[np.ndarray], float]
 
 
+@dataclass(frozen=True)
 class Describer:
     """Turns an item's features and group (its source, or its predicted class) into a short vector.
 
     The vector holds the leading principal components, scaled to a total variance of 1, and the one-hot group.
     """
 
-    def __init__(self, features: Tensor, num_groups: int) -> None:
+    mean: Tensor
+    axes: Tensor
+    num_groups: int
+
+    @classmethod
+    def fit(cls, features: Tensor, num_groups: int) -> "Describer":
         features = features.cpu().nan_to_num(0, 0, 0)
-        self._mean, self._num_groups = features.mean(0), num_groups
-        sample = features[:: len(features) // 500 + 1] - self._mean
+        mean = features.mean(0)
+        sample = features[:: len(features) // _MOST_FITTED + 1] - mean
         _, spreads, axes = torch.linalg.svd(sample, full_matrices=False)
         scale = spreads[:_NUM_COMPONENTS].norm().clamp(min=1e-12) / len(sample) ** 0.5
-        self._axes = axes[:_NUM_COMPONENTS].T / scale
+        return cls(mean, axes[:_NUM_COMPONENTS].T / scale, num_groups)
 
     def __call__(self, features: Tensor, groups: np.ndarray) -> np.ndarray:
-        components = (features.cpu().nan_to_num(0, 0, 0) - self._mean) @ self._axes
-        one_hot = groups[:, None] == np.arange(self._num_groups)
+        components = (features.cpu().nan_to_num(0, 0, 0) - self.mean) @ self.axes
+        one_hot = groups[:, None] == np.arange(self.num_groups)
         return np.concatenate([components.numpy(), one_hot], axis=1, dtype=np.float32)
 
 

@@ -9,14 +9,15 @@ import torch
 from torch import Tensor
 
 from adc_gym.errors import require_count
-from adc_gym.learning.fitting import Trainer
-from adc_gym.learning.learner import Learner
-from adc_gym.learning.reading import ModelCandidates
+from adc_gym.learners.base import Learner
+from adc_gym.learners.reading import ModelCandidates, candidates_of
+from adc_gym.learners.trainer import trial
 from adc_gym.pickers import margin
 from adc_gym.rambo.samples import Describer, UtilitySamples, collect_samples
 from adc_gym.rambo.utility import Parts, UtilityModel
 
 _NUM_BATCHES = 20  # Greedy steps in a round.
+_LEAST_TRIAL_UPDATES = 150
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,23 +50,23 @@ class Selector:
         validation: Inputs and labels on which utility is measured; None will do for the control.
     """
 
-    def __init__(self, learner: Learner, trainer: Trainer, validation: Any, seed: int) -> None:
-        self._learner, self._trainer, self._validation, self._seed = learner, trainer, validation, seed
+    def __init__(self, learner: Learner, validation: Any, seed: int) -> None:
+        self._learner, self._validation, self._seed = learner, validation, seed
         inputs = learner.collection.inputs
-        labelled = self._learner.candidates(inputs.__getitem__, np.arange(len(inputs)))
-        self._describer = Describer(labelled.features(), labelled.probabilities().shape[1])
+        labelled = candidates_of(self._learner, inputs.__getitem__, np.arange(len(inputs)))
+        self._describer = Describer.fit(labelled.features(), labelled.probabilities().shape[1])
         self.points, self.groups = self._describe(labelled)
 
     def utility(self, subset: np.ndarray) -> float:
         """Soft validation accuracy after a short training from scratch. All subsets share starting weights."""
         collection = self._learner.collection
         train = collection.inputs[subset], collection.labels[subset]
-        num_updates = min(max(len(collection) // 2, 150), self._learner.num_updates)
-        return 1 - float(self._trainer.trial(train, self._validation, num_updates, self._seed).mean())
+        num_updates = min(max(len(collection) // 2, _LEAST_TRIAL_UPDATES), self._learner.num_updates)
+        return 1 - float(trial(self._learner.recipe, train, self._validation, num_updates, self._seed).mean())
 
     def collect(self, num_trainings: int) -> UtilitySamples:
         inputs = self._validation[0]
-        validation, _ = self._describe(self._learner.candidates(inputs.__getitem__, np.arange(len(inputs))))
+        validation, _ = self._describe(candidates_of(self._learner, inputs.__getitem__, np.arange(len(inputs))))
         rng = np.random.default_rng([self._seed, 2])
         return collect_samples(self.points, self.groups, validation, self.utility, rng, num_trainings=num_trainings)
 
@@ -80,11 +81,13 @@ class Selector:
         """`count` of the `unlabelled` indices: split the shortlist into batches, add the best, and repeat."""
         rng, count = np.random.default_rng([self._seed, 3]), min(count, len(unlabelled))
         size = min(settings.shortlist * count, len(unlabelled))
-        shortlist = unlabelled[margin.make(self._learner.candidates(take_inputs, unlabelled), size, rng).cpu().numpy()]
+        shortlist = unlabelled[
+            margin.make(candidates_of(self._learner, take_inputs, unlabelled), size, rng).cpu().numpy()
+        ]
         if not settings.greedy:
             return rng.permutation(shortlist)[:count]
-        model = UtilityModel(samples or self.collect(settings.num_trainings), settings.parts, rng)
-        embeddings = model.embed(self._describe(self._learner.candidates(take_inputs, shortlist))[0])
+        model = UtilityModel.fit(samples or self.collect(settings.num_trainings), settings.parts, rng)
+        embeddings = model.embed(self._describe(candidates_of(self._learner, take_inputs, shortlist))[0])
         total, left, picks = model.embed(self.points).sum(0), np.arange(size), np.zeros(0, np.int64)
         for part in np.array_split(np.arange(count), min(_NUM_BATCHES, count)):
             batches = rng.permutation(left)[: len(left) - len(left) % len(part)].reshape(-1, len(part))

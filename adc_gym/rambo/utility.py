@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -11,7 +12,12 @@ from torch import Tensor
 from adc_gym.rambo.bilevel import hypergradient
 from adc_gym.rambo.samples import SIZES, UtilitySamples
 
-_OUTER_STEPS, _INNER_STEPS = 8, 30
+_NUM_LAYERS = 4
+_OUTER_STEPS = 8
+_INNER_STEPS = 30
+_SOLVER_STEPS = 10
+_FITTING_RATE = 0.01
+_TUNING_RATE = 0.3
 _FIRST_PENALTY = math.log(3e-3)
 
 
@@ -110,43 +116,60 @@ class PairLoss:
         return self(weights) + (penalties.exp()[self._network.layer_of] * weights.square()).sum() / 2
 
 
+@dataclass(frozen=True)
 class UtilityModel:
-    """Fitted on construction. Short subsets fit the weights; long ones tune the regulariser.
+    """A fitted set function.
 
     Attributes:
         penalties: The logarithm of each layer's L2 coefficient.
+        centre: The mean embedding of the `num_items` items that it was fitted on.
     """
 
-    def __init__(self, samples: UtilitySamples, parts: Parts, rng: np.random.Generator) -> None:
-        self._network, self._num_items = Network(samples.points.shape[1]), len(samples.points)
+    num_inputs: int
+    num_items: int
+    weights: Tensor
+    penalties: Tensor
+    centre: np.ndarray
+
+    @classmethod
+    def fit(cls, samples: UtilitySamples, parts: Parts, rng: np.random.Generator) -> "UtilityModel":
+        """Short subsets fit the weights; long ones tune the regulariser."""
+        num_items, num_inputs = samples.points.shape
+        network = Network(num_inputs)
         long = samples.levels >= len(SIZES) // 2
         with torch.inference_mode(False), torch.enable_grad():
-            inner = PairLoss(self._network, samples, ~long | (not parts.bilevel), parts)
-            outer = PairLoss(self._network, samples, long, parts)
-            weights = self._network.initial_weights(rng).requires_grad_()
-            self.penalties = weights.new_full((4,), _FIRST_PENALTY)
-            fitting, tuning = (torch.optim.Adam([weights], 0.01, fused=True), torch.optim.Adam([self.penalties], 0.3))
+            inner = PairLoss(network, samples, ~long | (not parts.bilevel), parts)
+            outer = PairLoss(network, samples, long, parts)
+            weights = network.initial_weights(rng).requires_grad_()
+            penalties = weights.new_full((_NUM_LAYERS,), _FIRST_PENALTY)
+            fitting = torch.optim.Adam([weights], _FITTING_RATE, fused=True)
+            tuning = torch.optim.Adam([penalties], _TUNING_RATE)
             for step in range(_OUTER_STEPS):
                 if parts.bilevel and step:
-                    self.penalties.grad = hypergradient(inner.penalised, outer, weights, self.penalties, 10)
+                    penalties.grad = hypergradient(inner.penalised, outer, weights, penalties, _SOLVER_STEPS)
                     tuning.step()
                 for _ in range(_INNER_STEPS):
-                    (weights.grad,) = torch.autograd.grad(inner.penalised(weights, self.penalties), weights)
+                    (weights.grad,) = torch.autograd.grad(inner.penalised(weights, penalties), weights)
                     fitting.step()
-        self._weights = weights.detach()
-        self._centre = self.embed(samples.points).mean(0)
+        weights = weights.detach()
+        centre = network.embed(weights, torch.from_numpy(samples.points)).numpy().mean(0)
+        return cls(num_inputs, num_items, weights, penalties, centre)
+
+    @cached_property
+    def _network(self) -> Network:
+        return Network(self.num_inputs)
 
     def embed(self, points: np.ndarray) -> np.ndarray:
-        return self._network.embed(self._weights, torch.from_numpy(points)).numpy()
+        return self._network.embed(self.weights, torch.from_numpy(points)).numpy()
 
     def score(self, totals: np.ndarray, counts: np.ndarray) -> np.ndarray:
         """The utility of sets with these sums of embeddings and numbers of items.
 
         A set larger than any sample is scored as if it were of the largest size; only the order matters.
         """
-        shares = np.minimum(counts / self._num_items, SIZES[-1])
-        means, shares = (torch.from_numpy(each).float() for each in (totals / counts[:, None] - self._centre, shares))
-        return self._network.heads(self._weights, means, shares)[:, 0].numpy()
+        shares = torch.from_numpy(np.minimum(counts / self.num_items, SIZES[-1])).float()
+        means = torch.from_numpy(totals / counts[:, None] - self.centre).float()
+        return self._network.heads(self.weights, means, shares)[:, 0].numpy()
 
     def best_batch(self, total: np.ndarray, count: int, batches: list[np.ndarray]) -> int:
         """The greedy step: which batch of embeddings, added to the set so far, has the highest utility."""

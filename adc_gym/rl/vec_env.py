@@ -5,9 +5,9 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from adc_gym.envs.vector_env import BatchedEnv
 from adc_gym.errors import import_extra
 from adc_gym.tasks.generated import GeneratedTask
-from adc_gym.vector_env import BatchedEnv
 
 _VecEnv: Any = import_extra("stable_baselines3.common.vec_env", "rl").VecEnv
 

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
-from adc_gym.budget import to_units
 from adc_gym.data.cells import to_text
 from adc_gym.data.encoders import NUM_BUCKETS, Encoder, TableEncoder
 from adc_gym.data.images import SPLIT_NAMES
@@ -17,11 +16,11 @@ from adc_gym.data.roles import MAX_CLASSES, check_source_count
 from adc_gym.data.split import Rows, Split
 from adc_gym.data.tables import Table, listed
 from adc_gym.errors import InputError, require_choice
+from adc_gym.money import to_units
 from adc_gym.names import import_attribute
-from adc_gym.tasks.generated import GeneratedTask
-from adc_gym.tasks.models import IMAGE_MODELS, Architecture, OwnModel, image_model
+from adc_gym.tasks.models import IMAGE_MODELS, Architecture, OwnLearner, OwnModel, image_model
 from adc_gym.tasks.objectives import Classification, Metric, Objective, Regression, mean_loss
-from adc_gym.tasks.task import ModelFactory, Task
+from adc_gym.tasks.task import AnyTask, ModelFactory, Task, require_data
 
 _BUILT_IN_MODELS = (*IMAGE_MODELS, "mlp", "linear")
 
@@ -135,13 +134,12 @@ def default_budget(size: int, source_names: Sequence[str], prices: Mapping[str, 
     return float(np.ceil(max(min(size // 2, max(usual, 20 * len(each))), len(each)) * each.mean()))
 
 
-def customise(task: Task | GeneratedTask, **changes: Any) -> Task | GeneratedTask:
+def customise(task: AnyTask, **changes: Any) -> AnyTask:
     """A named task with another `model` or other `prices`."""
     options = TaskOptions(**changes)
     if options.model is None and options.prices is None:
         return task
-    if isinstance(task, GeneratedTask):
-        raise InputError("the generated task has a fixed model and fixed prices")
+    task = require_data(task, "the generated task has a fixed model and fixed prices")
     if options.prices is not None:
         task = replace(task, prices=checked_prices(options.prices, task.source_names))
     if options.model is None:
@@ -215,8 +213,10 @@ def choose_model(
     return replace(model, rescale=num_outputs) if regression else model
 
 
-def own_model(model: Any, sizes: Mapping[str, Any], rescale: int) -> OwnModel:
+def own_model(model: Any, sizes: Mapping[str, Any], rescale: int) -> Any:
     made = import_attribute(model) if isinstance(model, str) else model
+    if inspect.isclass(made) and hasattr(made, "collected_outputs"):
+        return OwnLearner(made)
     if isinstance(made, nn.Module):
         return OwnModel(made, rescale=rescale)
     if not callable(made):

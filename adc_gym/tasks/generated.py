@@ -1,12 +1,16 @@
 """Random least-squares problems whose minimax optimum is known by construction."""
 
 from dataclasses import dataclass
+from functools import partial
+from types import MappingProxyType
+from typing import Any
 
 import numpy as np
+from torch import Tensor
 
 from adc_gym.errors import require_count
 from adc_gym.tasks.models import Architecture
-from adc_gym.tasks.objectives import Metric
+from adc_gym.tasks.objectives import Loss, Metric, Objective, mean_loss
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,23 @@ class Problems:
     value: np.ndarray
 
 
+def half_squared_error(outputs: Tensor, labels: Tensor) -> Tensor:
+    return (outputs - labels).square() / 2
+
+
+@dataclass(frozen=True)
+class _ExactRegression(Objective):
+    """Generated labels are never doubted, and their losses need no unit."""
+
+    metric: Metric = Metric("loss", partial(mean_loss, half_squared_error), higher_is_better=False)
+    loss: Loss = half_squared_error
+
+    kind = "regression"
+
+    def chance_losses(self, outputs: Tensor, labels: Tensor, bought: Tensor) -> None:
+        return None
+
+
 @dataclass(frozen=True)
 class GeneratedTask:
     """The default task. Its defaults are part of `AdaptiveCollect-v0`: changing one needs a new version."""
@@ -39,8 +60,25 @@ class GeneratedTask:
     name = "generated"
     budget = 2000
     sources_are_labels = False
-    classes = encoder = None
-    metric = Metric("loss", lambda outputs, labels: (outputs - labels).square().mean() / 2, higher_is_better=False)
+    classes = None
+    encoder = None
+    item_names = None
+    paper = None  # Its defaults are the paper's Algorithm 1 already.
+    prices = MappingProxyType[str, float]({})
+    objective = _ExactRegression()
+    metric = objective.metric
+    simulation = "adc_gym.envs.generated_simulation:GeneratedSimulation"
+    is_batched = True
+    defaults = MappingProxyType[str, Any](
+        {
+            "update": "ogd",
+            "purchase_size": 8,
+            "least_updates": 0,
+            "updates_per_label": 0,
+            "updates_per_purchase": 1,
+            "stretch": 1,
+        }
+    )
 
     def __post_init__(self) -> None:
         require_count("num_sources", self.num_sources, 2)
@@ -53,6 +91,10 @@ class GeneratedTask:
     @property
     def model(self) -> Architecture:
         return Architecture("linear", {"in_features": self.num_features, "out_features": 1, "bias": False})
+
+    def sizes_within(self, budget: float) -> np.ndarray:
+        """No source runs dry."""
+        return np.full(self.num_sources, int(budget))
 
     def describe(self) -> str:
         return f"generated: least squares on {self.num_features} features from {self.num_sources} sources"

@@ -19,6 +19,19 @@ class Centre(nn.Module):
         return (images.float() - 0.4).div_(0.3)
 
 
+class HalvingPool(nn.MaxPool2d):
+    """torch's pooling also records where each maximum was, which only training needs and a CPU pays dearly for."""
+
+    def __init__(self) -> None:
+        super().__init__(2)
+
+    def forward(self, input: Tensor) -> Tensor:
+        if torch.is_grad_enabled() or not input.is_cpu:
+            return super().forward(input)
+        rows = torch.maximum(input[..., :-1:2, :], input[..., 1::2, :])
+        return torch.maximum(rows[..., :-1:2], rows[..., 1::2])
+
+
 class Rescale(nn.Module):
     """Turns standardised outputs into the labels' units.
 
@@ -52,7 +65,7 @@ def cnn(shape: list[int], num_outputs: int, widths: list[int], batch_norm: bool,
         layers.append(nn.Conv2d(channels, after, 3, padding=1, bias=not batch_norm))
         if min(height, width) >= 4:
             # Pooling before ReLU is the same function for a quarter of the work.
-            layers.append(nn.MaxPool2d(2))
+            layers.append(HalvingPool())
             height, width = height // 2, width // 2
         layers += [nn.BatchNorm2d(after), nn.ReLU()] if batch_norm else [nn.ReLU()]
         channels = after
@@ -165,6 +178,17 @@ class OwnModel:
         model = copy.deepcopy(made)  # A factory may hand out the same layers every time.
         model = resolve_name(_BUILDERS[self.wrapper])(model) if self.wrapper else model
         return nn.Sequential(model, Rescale(self.rescale, optional=True)) if self.rescale else model
+
+
+@dataclass(frozen=True)
+class OwnLearner:
+    """A user's subclass of `Learner`, in place of a network."""
+
+    learner: type
+
+    @property
+    def source(self) -> type:
+        return self.learner
 
 
 def image_model(name: str, shape: tuple[int, ...], num_outputs: int) -> Architecture:

@@ -1,8 +1,9 @@
 """What it means to do well on an item. Kinds of task differ only here and in their models."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -12,6 +13,20 @@ from adc_gym.errors import InputError
 from adc_gym.tasks.models import Rescale
 
 Loss = Callable[[Tensor, Tensor], Tensor]
+_CHANCE_LABELS = 24  # About this many bought labels stand for what chance might give.
+_UNSHRINKING_GAINS = (1, 1.4, 2)
+
+
+class ChanceLosses(NamedTuple):
+    """What the noise model needs to know of n items, under R readings of their outputs.
+
+    Attributes:
+        own: Each item's loss under its own label, shape (n, R).
+        candidates: Its loss under each of C labels that chance might give it, its own among them, shape (n, R, C).
+    """
+
+    own: Tensor
+    candidates: Tensor
 
 
 @dataclass(frozen=True)
@@ -35,11 +50,13 @@ class Objective:
         metric: The score of a source.
         loss: Maps a batch of outputs and labels to one loss per item.
         unit: Losses are divided by this, so that the labels' units do not matter to rules and agents.
+        classes: The name of each class, if there are any.
     """
 
     metric: Metric
     loss: Loss
     unit: float = 1.0
+    classes: tuple[str | int, ...] = ()
 
     kind = "your own objective"
     usual_picker = "coreset"
@@ -90,27 +107,19 @@ class Objective:
         losses = self._losses(outputs, labels)
         return losses, bounded(losses)
 
-    def chance_losses(self, outputs: Tensor, labels: Tensor, others: Tensor) -> Tensor | None:
-        """Each item's loss under its own label, then under those that chance might give it, its own included.
-
-        Args:
-            others: A sample of collected labels.
-
-        Returns:
-            Shape (n, R, 1 + C) for R readings of the outputs, or None if labels of this kind are never doubted.
-        """
+    def chance_losses(self, outputs: Tensor, labels: Tensor, bought: Tensor) -> ChanceLosses | None:
+        """Sets each label against a sample of those `bought`. None if labels of this kind are never doubted."""
+        others = _sample_of(bought)
         own = self._losses(outputs, labels)[:, None]
-        pairs = outputs.repeat_interleave(len(others), 0), torch.cat([others] * len(labels))
-        return torch.cat([own, own, self._losses(*pairs).view(len(labels), -1)], 1)[:, None]
-
-    def judge(self, outputs: Tensor, labels: Tensor, bought: Tensor | None) -> Tensor:
-        """Each item's difficulty, before its `chance_losses` if labels are to be doubted against those `bought`."""
-        difficulties = self.assess(outputs, labels)[1][:, None, None]
-        chance = None if bought is None else self.chance_losses(outputs, labels, bought[:: max(len(bought) // 24, 1)])
-        return difficulties if chance is None else torch.cat([difficulties.expand(-1, chance.shape[1], 1), chance], 2)
+        swapped = self._losses(outputs.repeat_interleave(len(others), 0), torch.cat([others] * len(labels)))
+        return ChanceLosses(own, torch.cat([own, swapped.view(len(labels), -1)], 1)[:, None])
 
     def score(self, outputs: Tensor, labels: Tensor) -> float:
-        return float(self.metric.compute(*self._paired(outputs, labels)))
+        """NaN if the metric is undefined on these items. A model that has diverged gets the worst score there is."""
+        score = float(self.metric.compute(*self._paired(outputs, labels)))
+        if math.isnan(score) and not outputs.isfinite().all():
+            return -self.metric.sign * math.inf
+        return score
 
     def _losses(self, outputs: Tensor, labels: Tensor) -> Tensor:
         losses = self.loss(*self._paired(outputs, labels))
@@ -122,6 +131,10 @@ class Objective:
 
     def _check_outputs(self, outputs: Tensor, labels: Tensor) -> None:
         pass
+
+
+def _sample_of(labels: Tensor) -> Tensor:
+    return labels[:: max(len(labels) // _CHANCE_LABELS, 1)]
 
 
 def bounded(losses: Tensor) -> Tensor:
@@ -153,7 +166,6 @@ class Classification(Objective):
 
     metric: Metric = Metric("accuracy", accuracy)
     loss: Loss = cross_entropy
-    classes: tuple[str | int, ...] = ()
 
     kind = "classification"
     usual_picker = "margin"
@@ -173,9 +185,9 @@ class Classification(Objective):
         """The difficulty is a soft error: close to what accuracy counts, with less variance."""
         return self._losses(outputs, labels), bounded(cross_entropy(2 * outputs, labels))
 
-    def chance_losses(self, outputs: Tensor, labels: Tensor, others: Tensor) -> Tensor:
+    def chance_losses(self, outputs: Tensor, labels: Tensor, bought: Tensor) -> ChanceLosses:
         losses = -as_logits(outputs)  # Up to a constant per item, which the noise model ignores.
-        return torch.cat([losses.gather(1, labels[:, None]), losses], 1)[:, None]
+        return ChanceLosses(losses.gather(1, labels[:, None]), losses[:, None])
 
     def _check_outputs(self, outputs: Tensor, labels: Tensor) -> None:
         count = len(self.classes)
@@ -214,7 +226,8 @@ class Regression(Objective):
                 module.wanted = bool(useless and outputs.abs().mean() < 3)
 
     def adapt(self, labels: Tensor, models: Sequence[nn.Module]) -> "Regression":
-        mean, spreads = labels.mean(0), labels.std(0, correction=0)
+        mean = labels.mean(0)
+        spreads = labels.std(0, correction=0)
         spread = float(spreads.mean())
         if self.spread and self.spread / 2 < spread < self.spread * 2:
             return self  # Moving the outputs disturbs training, so it needs a good reason.
@@ -227,19 +240,22 @@ class Regression(Objective):
             unit = 1.0
         return replace(self, spread=spread, unit=unit if 0 < unit < torch.inf else 1.0)
 
-    def chance_losses(self, outputs: Tensor, labels: Tensor, others: Tensor) -> Tensor | None:
+    def chance_losses(self, outputs: Tensor, labels: Tensor, bought: Tensor) -> ChanceLosses | None:
         """Absolute errors in place of squared ones, since real residuals have long tails that are not noise.
 
         Random labels pull a least-squares model towards the mean, which would hide them, so the outputs are also
         read with that pull undone.
         """
         if self.loss is not squared_error:
-            return super().chance_losses(outputs, labels, others)
-        mean, outputs = others.mean(0), outputs.reshape(labels.shape)
-        readings = [
-            Objective.chance_losses(self, mean + gain * (outputs - mean), labels, others) for gain in (1, 1.4, 2)
+            return super().chance_losses(outputs, labels, bought)
+        mean = _sample_of(bought).mean(0)
+        deviations = outputs.reshape(labels.shape) - mean
+        readings: list[Any] = [
+            Objective.chance_losses(self, mean + gain * deviations, labels, bought) for gain in _UNSHRINKING_GAINS
         ]
-        return torch.cat([each for each in readings if each is not None], 1).sqrt()
+        own = torch.cat([reading.own for reading in readings], 1)
+        candidates = torch.cat([reading.candidates for reading in readings], 1)
+        return ChanceLosses(own.sqrt(), candidates.sqrt())
 
     def _paired(self, outputs: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         """Shapes (n, 1) and (n,) would broadcast to (n, n) without a word."""

@@ -11,6 +11,8 @@ from torch import nn
 from adc_gym.data.encoders import Encoder
 from adc_gym.data.split import Rows, Split
 from adc_gym.data.tables import listed
+from adc_gym.errors import InputError
+from adc_gym.tasks.generated import GeneratedTask
 from adc_gym.tasks.models import Architecture
 from adc_gym.tasks.objectives import Metric, Objective
 
@@ -31,9 +33,8 @@ class Task:
         prices: Price per label by source name. Sources left out cost 1.
         budget: The budget when the user names none.
         sources_are_labels: Whether choosing a source reveals the label.
-        defaults: The settings that suit this task, for those that the user leaves out. `least_updates` and
-            `updates_per_label` among them decide the default number of updates.
-        paper: The settings of `protocol="paper"` on this task.
+        defaults: The settings that suit this task, for those that the user leaves out, and the fields of `Pace`.
+        paper: The settings of `protocol="paper"` on this task, perhaps with another `model` and its `defaults`.
         sample_size: Test items behind each point of a learning curve but the last.
         encoder: Turns new data into inputs; it is saved with the model.
         item_names: What the user calls each item, by id: a row number or a path.
@@ -56,6 +57,9 @@ class Task:
     item_names: Rows | None = None
     notes: tuple[str, ...] = ()
 
+    simulation = "adc_gym.envs.data_simulation:DataSimulation"
+    is_batched = False
+
     @property
     def metric(self) -> Metric:
         return self.objective.metric
@@ -65,17 +69,19 @@ class Task:
         """The number of items on sale in each source."""
         return np.bincount(self.pool.sources, minlength=len(self.source_names))
 
+    def sizes_within(self, budget: float) -> np.ndarray:
+        return self.sizes
+
     @property
     def classes(self) -> tuple[str | int, ...] | None:
-        return getattr(self.objective, "classes", None)
+        return self.objective.classes or None
 
     def describe(self) -> str:
         """The columns, classes, model and sources, for the user to check."""
-        classes = (
-            f", {len(self.classes)} class{'es' * (len(self.classes) > 1)} ({listed(self.classes, 12)})"
-            if self.classes
-            else ""
-        )
+        classes = ""
+        if self.classes:
+            noun = "class" if len(self.classes) == 1 else "classes"
+            classes = f", {len(self.classes)} {noun} ({listed(self.classes, 12)})"
         model = str(self.model) if isinstance(self.model, Architecture) else "your own"
         if backbone := getattr(self.encoder, "backbone", None):
             model += f" from {backbone}, frozen"
@@ -91,3 +97,13 @@ class Task:
 
     def __repr__(self) -> str:
         return f"Task({self.name!r}, {len(self.source_names)} sources, {len(self.pool)} items)"
+
+
+AnyTask = Task | GeneratedTask
+
+
+def require_data(task: AnyTask, refusal: str) -> Task:
+    """For what needs a pool of items, which the generated task lacks."""
+    if not isinstance(task, Task):
+        raise InputError(refusal)
+    return task

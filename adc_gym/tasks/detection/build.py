@@ -125,7 +125,8 @@ def detection_task(
     check_splits(pool, test, source_names)
     prices = checked_prices(options.prices, source_names)
     model, defaults = detector(options, len(objective.classes), encoder.height)
-    ssd = detector(replace(options, model=options.model or "ssd300_vgg16"), len(objective.classes), encoder.height)[0]
+    paper_options = replace(options, model=options.model or "ssd300_vgg16")
+    paper_model, paper_defaults = detector(paper_options, len(objective.classes), encoder.height)
     return Task(
         options.name or "data",
         tuple(source_names),
@@ -136,7 +137,7 @@ def detection_task(
         prices=prices,
         budget=default_budget(len(pool), source_names, prices, usual=500),
         defaults=defaults,
-        paper={**paper, "model": ssd},
+        paper={**paper, "model": paper_model, "defaults": paper_defaults},
         sample_size=100,
         encoder=encoder,
         item_names=table.frame.index,

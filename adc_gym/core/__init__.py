@@ -1,0 +1,1 @@
+"""What the environment, pools and campaigns share: the ledger, the observation, the collection and the log."""

@@ -1,0 +1,51 @@
+"""What the model said about each labelled item before it learnt from it."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+
+class Predictions(NamedTuple):
+    """Items that one model scored. Every array has a row per item.
+
+    Attributes:
+        model_labels: How many labels that model had learnt from, which also says when the items came.
+        items: How the log's owner knows each item: its position in a collection, or its number in a campaign.
+        outputs: What the model said.
+        random: Whether the item was drawn at random from its source, and not chosen by a picker.
+    """
+
+    model_labels: int
+    items: np.ndarray
+    sources: np.ndarray
+    outputs: Tensor
+    labels: Tensor
+    random: np.ndarray
+
+    def rows(self, index: np.ndarray) -> "Predictions":
+        return Predictions(
+            self.model_labels,
+            self.items[index],
+            self.sources[index],
+            self.outputs[index],
+            self.labels[index],
+            self.random[index],
+        )
+
+
+class PredictionLog:
+    """Batches of predictions, oldest first."""
+
+    def __init__(self) -> None:
+        self.batches: list[Predictions] = []
+
+    def append(self, predictions: Predictions) -> None:
+        self.batches.append(predictions)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"batches": [batch._asdict() for batch in self.batches]}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self.batches = [Predictions(**batch) for batch in state["batches"]]

@@ -1,0 +1,121 @@
+"""An episode on real data: a pool whose labels are hidden until bought."""
+
+from contextlib import AbstractContextManager
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from adc_gym.core.arrivals import Arrivals
+from adc_gym.core.collection import Collection, Items
+from adc_gym.core.observation import LOSS_LIMIT
+from adc_gym.core.randomness import PrivateRandomness, draw_seed
+from adc_gym.data.split import Split
+from adc_gym.envs.settings import Settings
+from adc_gym.envs.simulation import Simulation
+from adc_gym.errors import InputError
+from adc_gym.learners.reading import candidates_of, source_scores
+from adc_gym.learners.trainer import brief_updates, start_learner, trial
+from adc_gym.picking.candidates import apply_picker, get_picker
+from adc_gym.tasks.task import Task
+
+_MOST_REWARD_ITEMS = 100
+_ITEMS_PER_REWARD_ITEM = 5
+
+
+class DataSimulation(Simulation):
+    """One episode on a `Task`.
+
+    Attributes:
+        reward_split: The items that the reward is measured on. They are what would arrive last, so setting them aside
+            changes no earlier purchase.
+    """
+
+    STATE = ("collection", "learner", "arrivals", "_randomness", "_picker_rng", "_reward_score")
+
+    def __init__(
+        self, task: Task, settings: Settings, warm_up: np.ndarray, num_episodes: int, rng: np.random.Generator
+    ) -> None:
+        self._task = task
+        self.settings = settings
+        self._randomness = PrivateRandomness(draw_seed(rng), settings.device)
+        learner_seed = draw_seed(rng)
+        self.estimator_seed = draw_seed(rng)
+        self._picker_rng = np.random.default_rng([self.estimator_seed, 1])
+        self.arrivals = Arrivals(task.pool.sources, task.sizes, self.num_reserved(task, settings), rng)
+        self._reward_score = 0.0
+        with self.randomness():
+            self.collection = Collection(task.sizes, settings.device, hold_out_probes=settings.estimator == "held-out")
+            for source in np.flatnonzero(warm_up).tolist():
+                self._collect(source, int(warm_up[source]))
+            self.learner = start_learner(settings.recipe(task), self.collection, settings.updates, learner_seed)
+            if settings.reward:
+                self.reward_split = task.pool.subset(self.arrivals.reserved).loaded(settings.device)
+                self._reward_score = self._worst_reward_score()
+
+    @classmethod
+    def num_reserved(cls, task: Any, settings: Settings) -> np.ndarray:
+        if not settings.reward:
+            return np.zeros_like(task.sizes)
+        sizes = np.minimum(task.sizes // _ITEMS_PER_REWARD_ITEM, min(_MOST_REWARD_ITEMS, task.sample_size // 3))
+        if not sizes.any():
+            raise InputError(
+                f"the reward needs a source with at least {_ITEMS_PER_REWARD_ITEM} items; pass reward=False"
+            )
+        return sizes
+
+    def randomness(self) -> AbstractContextManager[object]:
+        return self._randomness.active()
+
+    def deliver(self, sources: np.ndarray, amounts: np.ndarray) -> None:
+        source = int(sources[0])
+        amount = int(amounts[0])
+        if self.settings.picker != "random":
+            self.arrivals.pick(source, self._num_sold(source), amount, self._choose, self._picker_rng)
+        self._collect(source, amount)
+
+    def reward(self) -> np.ndarray:
+        before = self._reward_score
+        if self.settings.reward:
+            self._reward_score = self._worst_reward_score()
+        return np.array([self._reward_score - before])
+
+    def test_scores(self, *, quick: bool = False) -> np.ndarray:
+        with self._aside():
+            split = self._test_sample if quick else self._task.test
+            return source_scores(self.learner, split, len(self._task.source_names), exact=not quick)[None]
+
+    def upcoming(self, source: int) -> Tensor:
+        items = self.arrivals.next(source, self._num_sold(source), self.settings.purchase_size)
+        if not len(items):
+            return self.collection.inputs[:0]
+        with self._aside():
+            return self._task.pool.take_inputs(items).to(self.settings.device)
+
+    def trial(self, train: Items, check: Items, seed: int) -> np.ndarray:
+        return trial(self.learner.recipe, train, check, brief_updates(self.settings.updates), seed)
+
+    def _aside(self) -> AbstractContextManager[object]:
+        """A generator of its own, so that looking never changes the episode."""
+        return PrivateRandomness(0, self.settings.device).active()
+
+    @cached_property
+    def _test_sample(self) -> Split:
+        return self._task.test.sample(self._task.sample_size).loaded(self.settings.device)
+
+    def _num_sold(self, source: int) -> int:
+        return int(self.collection.index.counts[source])
+
+    def _collect(self, source: int, amount: int) -> None:
+        self.collection.add_from(self._task.pool, self.arrivals.next(source, self._num_sold(source), amount))
+
+    def _choose(self, items: np.ndarray, count: int) -> np.ndarray:
+        candidates = candidates_of(self.learner, self._task.pool.take_inputs, items)
+        return apply_picker(get_picker(self.settings.picker), candidates, count, self._picker_rng)
+
+    def _worst_reward_score(self) -> float:
+        """0 while no source's score is defined."""
+        scores = source_scores(self.learner, self.reward_split, len(self._task.source_names))
+        worst = np.fmin.reduce(self._task.metric.sign * scores)
+        return float(np.nan_to_num(np.clip(worst, -LOSS_LIMIT, LOSS_LIMIT)))

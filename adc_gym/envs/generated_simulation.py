@@ -1,0 +1,165 @@
+"""N episodes on the generated task, advanced together by batched tensor operations."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from adc_gym.core.collection import Items
+from adc_gym.core.observation import LOSS_LIMIT, Estimate
+from adc_gym.core.randomness import draw_seed
+from adc_gym.envs.settings import Settings
+from adc_gym.envs.simulation import Simulation
+from adc_gym.errors import InputError
+from adc_gym.estimates.estimators import Estimator
+from adc_gym.estimates.fresh import FreshEvidence
+from adc_gym.learners.base import Learner, Recipe
+from adc_gym.learners.least_squares import LeastSquares, RowCollection
+from adc_gym.tasks.generated import GeneratedTask, half_squared_error
+from adc_gym.tasks.objectives import bounded
+
+MAX_VALUES = 2**29  # All items are drawn at reset; this many take 2 GB.
+
+
+class ClosedFormLosses(Estimator):
+    """The `empirical` estimate, and the true losses, without scoring an item.
+
+    Any mean loss here is v M v / 2, for the model v = (theta, -1) and the items' second moments M. Each episode's true
+    moments and its sums over collected items stand in one matrix, so one product gives all the losses.
+    """
+
+    STATE = ("_moments",)
+
+    def __init__(self, true_moments: Tensor, num_episodes: int) -> None:
+        """`true_moments` has the shape (N * K, d + 1, d + 1)."""
+        halved = true_moments.flatten(1) / 2
+        self._moments = torch.cat([halved, torch.zeros_like(halved)], 1)
+        self._shape = (num_episodes, -1, halved.shape[1])
+        self._collected_sums = np.zeros(len(halved))
+
+    def add(self, sources: np.ndarray, rows: Tensor) -> None:
+        """Count new items, shape (sources, amount, d + 1)."""
+        sums = self._moments[:, self._shape[2] :]
+        sums.index_add_(0, torch.from_numpy(sources).to(rows.device), rows.mT.bmm(rows).flatten(1))
+
+    def true_losses(self, weights: Tensor) -> np.ndarray:
+        return self._losses(weights)[:, 0]
+
+    def measure(self, weights: Tensor) -> np.ndarray:
+        """The true losses. It also keeps the empirical ones for `estimate`."""
+        losses = self._losses(weights)
+        self._collected_sums = losses[:, 1]
+        return losses[:, 0]
+
+    def estimate(self, learner: Learner, evidence: FreshEvidence) -> Estimate:
+        counts = learner.collection.index.counts
+        return Estimate(self._collected_sums / (2 * counts), counts)
+
+    def _losses(self, weights: Tensor) -> np.ndarray:
+        """Per source, the true loss and the collected items' sum of squared residuals."""
+        outer = (weights * weights.mT).view(len(weights), -1, 1)
+        return self._moments.view(self._shape).bmm(outer).cpu().numpy().reshape(-1, 2)
+
+
+class GeneratedSimulation(Simulation):
+    """Draws N problems and every item that they could sell, so that arrivals do not depend on actions.
+
+    Attributes:
+        regret: Each episode's minimax regret so far, shape (N,).
+    """
+
+    STATE = ("collection", "learner", "regret", "_closed_form")
+    collection: RowCollection
+    learner: LeastSquares
+
+    def __init__(
+        self, task: GeneratedTask, settings: Settings, warm_up: np.ndarray, num_episodes: int, rng: np.random.Generator
+    ) -> None:
+        self.settings = settings
+        self._shape = (num_episodes, task.num_sources)
+        self._capacity = int(settings.budget) - int(warm_up[1:].sum())
+        width = task.num_features + 1
+        if num_episodes * task.num_sources * self._capacity * width > MAX_VALUES:
+            raise InputError(
+                f"episodes x sources x budget x (features + 1) may be at most {MAX_VALUES:,} on the "
+                "generated task; lower the budget or the number of environments"
+            )
+        self.problems = task.draw(num_episodes, rng)
+        self.regret = np.zeros(num_episodes)
+
+        mixing = self._mixing_matrices(width)
+        generator = torch.Generator(settings.device).manual_seed(draw_seed(rng))
+        shape = (len(mixing), self._capacity, width)
+        normal = torch.randn(shape, generator=generator, dtype=torch.float32, device=settings.device)
+        self.collection = RowCollection(
+            normal.bmm(mixing).view(-1, width),
+            np.full(self._shape, self._capacity),
+            hold_out_probes=settings.estimator == "held-out",
+        )
+        self._closed_form = ClosedFormLosses(mixing.mT.bmm(mixing), num_episodes)
+        recipe = Recipe(task.model, task.objective, settings.update, settings.device)
+        self.learner = LeastSquares(self.collection, recipe, settings.updates, draw_seed(rng))
+        self.estimator_seed = draw_seed(rng)
+        self.deliver(np.arange(len(mixing)), np.tile(warm_up, num_episodes))
+        self._closed_form.measure(self.learner.last)
+
+    @classmethod
+    def num_reserved(cls, task: Any, settings: Settings) -> np.ndarray:
+        if settings.picker != "random":
+            raise InputError("the generated task draws its items at random; a picker needs a task on data")
+        return np.zeros(task.num_sources, np.int64)
+
+    def make_estimator(self) -> Estimator:
+        settings = self.settings
+        if settings.estimator == "empirical" and settings.refresh_every == 1 and settings.subset_size is None:
+            return self._closed_form
+        return super().make_estimator()
+
+    def deliver(self, sources: np.ndarray, amounts: np.ndarray) -> None:
+        """All prices are 1 and no source runs dry, so every episode buys the same amount."""
+        index = self.collection.index
+        firsts = index.starts[sources] + index.counts[sources]
+        positions = torch.from_numpy(firsts[:, None] + np.arange(amounts[0])).to(index.device)
+        self._closed_form.add(sources, self.collection.rows(positions))
+        index.add(sources, amounts)
+
+    def reward(self) -> np.ndarray:
+        worst = np.maximum.reduce(self._closed_form.measure(self.learner.last).reshape(self._shape), 1)
+        # The optimum is exact but float32 losses are not, hence the floor at zero.
+        regret = np.maximum(np.fmin(worst, LOSS_LIMIT) - self.problems.value, 0)
+        self.regret += regret
+        return -regret if self.settings.reward else np.zeros_like(regret)
+
+    def test_scores(self, *, quick: bool = False) -> np.ndarray:
+        """Each source's true loss under the reported weights."""
+        return self.true_losses(self.learner.weights())
+
+    def true_losses(self, weights: Tensor) -> np.ndarray:
+        losses = self._closed_form.true_losses(weights).reshape(self._shape)
+        return np.where(np.isfinite(losses), losses, np.inf).astype(float)
+
+    def upcoming(self, source: int) -> Tensor:
+        index = self.collection.index
+        first = int(index.counts[source])
+        places = torch.arange(first, min(first + self.settings.purchase_size, self._capacity), device=index.device)
+        inputs, _ = self.collection.take(int(index.starts[source]) + places)
+        return inputs.clone()  # The rows that it is cut from also hold the labels.
+
+    def trial(self, train: Items, check: Items, seed: int) -> np.ndarray:
+        """Ridge regression."""
+        inputs, labels = train
+        check_inputs, check_labels = check
+        ridge = torch.eye(inputs.shape[1], device=inputs.device)
+        weights = torch.linalg.solve(inputs.T @ inputs + ridge, inputs.T @ labels)
+        return bounded(half_squared_error(check_inputs @ weights, check_labels)).cpu().numpy()
+
+    def extras(self) -> dict[str, float]:
+        return {"regret": float(self.regret[0])}
+
+    def _mixing_matrices(self, width: int) -> Tensor:
+        """Standard normal rows times a source's matrix are its rows (x, y)."""
+        mixing = np.tile(np.eye(width), (*self._shape, 1, 1))
+        mixing[..., :-1, -1] = self.problems.weights
+        mixing[..., -1, -1] = self.problems.noise
+        return torch.as_tensor(mixing, dtype=torch.float32, device=self.settings.device).flatten(0, 1)

@@ -1,0 +1,1 @@
+"""Any `nn.Module` under an update rule."""

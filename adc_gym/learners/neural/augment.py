@@ -1,0 +1,92 @@
+"""Batched image augmentation with a separate random draw for each image."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from adc_gym.core.collection import Collection
+from adc_gym.core.state import Stateful
+from adc_gym.learners.base import Learner, Recipe
+from adc_gym.learners.reading import candidates_of
+
+_MIRROR_CHECKS = (0.1, 0.2, 0.4)  # Shares of the updates.
+_MOST_CHECKED = 1000
+_MIRROR_LEAST_ITEMS = 8
+_MIRROR_LEAD = 2.5
+
+
+def is_image(inputs: Tensor) -> bool:
+    """Batches of shape (n, 1 or 3, H, W) count as images."""
+    return inputs.ndim == 4 and inputs.shape[1] in (1, 3)
+
+
+def augment(images: Tensor, may_mirror: Tensor, generator: torch.Generator) -> Tensor:
+    """Shift each image by up to 1/12 of its side, blank a patch of 1/3, and mirror half of those allowed.
+
+    All three are one gather: the edge is repeated, and the patch takes the colour at its centre.
+    """
+    count, channels, height, width = images.shape
+    draws = torch.rand((5, count, 1), generator=generator, device=images.device)
+
+    def along(side: int, shift: Tensor, patch: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        reach, grid = side // 12, torch.arange(side, device=images.device)
+        centre = (patch * side).long()
+        moved = (grid + (shift * (2 * reach + 1)).long() - reach).clamp_(0, side - 1)
+        return moved, (grid - centre).abs_() <= side // 6 - (side < 12), centre
+
+    rows, in_rows, row = along(height, draws[0], draws[1])
+    columns, in_columns, column = along(width, draws[2], draws[3])
+    columns = torch.where(may_mirror[:, None] & (draws[4] < 0.5), width - 1 - columns, columns)
+    pixels = (rows * width)[:, :, None] + columns[:, None]
+    pixels = torch.where(in_rows[:, :, None] & in_columns[:, None], (row * width + column)[:, None], pixels)
+    return images.flatten(2).gather(2, pixels.view(count, 1, -1).expand(-1, channels, -1)).view(images.shape)
+
+
+def keeps_identity(labels: Tensor, predicted: Tensor, num_classes: int) -> Tensor:
+    """Per class, whether its mirrored images are mostly still taken for it, and far more than for any other.
+
+    True for cats and shirts; false for a 2, which turns into a 5, and for an arrow that points left.
+    """
+    pairs, counts = torch.stack([labels, predicted]).unique(dim=1, return_counts=True)
+    same = pairs[0] == pairs[1]
+    zeros = counts.new_zeros(num_classes)
+    kept = zeros.index_add(0, pairs[0], counts * same)
+    rival = zeros.scatter_reduce(0, pairs[0], counts * ~same, "amax")
+    total = labels.bincount(minlength=num_classes)
+    return (total >= _MIRROR_LEAST_ITEMS) & (2 * kept >= total) & (kept >= _MIRROR_LEAD * rival)
+
+
+class Augmenter(Stateful):
+    """Augments a learner's batches as its rule says, if they are images whose labels allow it.
+
+    Attributes:
+        mirrors: Whether each class is mirrored.
+    """
+
+    STATE = ("mirrors", "_checks_due")
+
+    def __init__(self, collection: Collection, recipe: Recipe, num_updates: int, generator: torch.Generator) -> None:
+        mode = recipe.rule.augment
+        self._generator = generator
+        self._active = mode != "none" and recipe.objective.tolerates_shifts and is_image(collection.inputs)
+        self.mirrors = torch.full((len(recipe.objective.classes),), mode == "mirror", device=recipe.device)
+        self._checks_due = [share * num_updates for share in _MIRROR_CHECKS if mode == "auto"]
+
+    def __call__(self, images: Tensor, labels: Tensor, learner: Learner) -> Tensor:
+        if not self._active:
+            return images
+        if self._checks_due and learner.updates_done >= self._checks_due[0]:
+            self._checks_due.pop(0)
+            self._check_mirrors(learner)
+        return augment(images, self.mirrors[labels], self._generator)
+
+    def _check_mirrors(self, learner: Learner) -> None:
+        """The model has never seen a class mirrored until that class passes, so the test is out of sample."""
+        every = max(len(learner.collection) // _MOST_CHECKED, 1)
+        labels = learner.collection.labels[::every]
+        undecided = ~self.mirrors[labels]
+        if not undecided.any():
+            return
+        mirrored = learner.collection.inputs[::every][undecided].flip(3)
+        predicted = candidates_of(learner, mirrored.__getitem__, np.arange(len(mirrored))).probabilities().argmax(1)
+        self.mirrors |= keeps_identity(labels[undecided], predicted, len(self.mirrors))

@@ -1,0 +1,116 @@
+"""Online training of any `nn.Module` on a collection."""
+
+import copy
+from collections.abc import Mapping
+from dataclasses import fields, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from adc_gym.core.collection import Collection
+from adc_gym.learners.base import Learner, Predictor, Recipe
+from adc_gym.learners.neural.augment import Augmenter
+from adc_gym.learners.neural.predictor import NetworkPredictor
+from adc_gym.learners.neural.runner import Runner
+from adc_gym.learners.neural.update import Update
+from adc_gym.learners.samplers import make_sampler
+from adc_gym.tasks.objectives import bounded
+
+_UPDATES_AT_ONCE = 16  # Batches drawn and augmented together, which shares the cost of each call.
+
+
+class NetworkLearner(NetworkPredictor, Learner):
+    """Draws and augments batches, and hands each to its `Update`. It predicts with the reported weights."""
+
+    STATE = ("update", "augmenter", "_generator", "_sampler", "_adapted_at")
+
+    def __init__(self, collection: Collection, recipe: Recipe, num_updates: int, seed: int) -> None:
+        Learner.__init__(self, collection, recipe, num_updates, seed)
+        model = recipe.model()
+        allow_bfloat16 = recipe.allow_bfloat16 and self.objective.tolerates_bfloat16
+        self.runner = Runner.fastest(model, self.device, allow_bfloat16=allow_bfloat16)
+        model.to(self.device).train()
+        self._check(model)
+        self.update = Update(self.runner.place(model), self.objective, recipe.rule, self.runner, num_updates)
+        self._generator = torch.Generator(self.device).manual_seed(seed)
+        self._sampler = make_sampler(recipe.rule, collection.index, self._generator)
+        self.augmenter = Augmenter(collection, recipe, num_updates, self._generator)
+        self._adapted_at = 0
+
+    @property
+    def network(self) -> nn.Module:  # type: ignore[override]
+        return self.module()
+
+    @property
+    def updates_done(self) -> int:  # type: ignore[override]
+        return self.update.updates_done
+
+    def module(self, weights: str | None = None) -> nn.Module:
+        return self.update.average if (weights or self.recipe.rule.weights) == "average" else self.update.last
+
+    def learn(self, chosen: np.ndarray, num_updates: int) -> None:
+        self._adapt_objective()
+        # An empty source has nothing to train on, and every agent must get the same number of updates.
+        counts = self.collection.index.counts
+        source = int(chosen[0] if counts[chosen[0]] else counts.argmax())
+        chosen_source = torch.full((1, 1), source, device=self.device)
+        for done in range(0, num_updates, _UPDATES_AT_ONCE):
+            self._train(chosen_source, min(num_updates - done, _UPDATES_AT_ONCE))
+
+    def latest(self) -> Predictor:
+        return NetworkPredictor(self.update.last, self.objective, self.runner)
+
+    def snapshot(self) -> Predictor:
+        return NetworkPredictor(copy.deepcopy(self.network), self.objective, self.runner)
+
+    def has_diverged(self) -> bool:
+        return self.update.has_diverged()
+
+    def model_state(self) -> Mapping[str, Any]:
+        return self.network.state_dict()
+
+    def state_dict(self) -> dict[str, Any]:
+        """Adapting an objective changes only its numbers."""
+        values = {each.name: getattr(self.objective, each.name) for each in fields(self.objective)}
+        numbers = {name: value for name, value in values.items() if isinstance(value, float)}
+        return super().state_dict() | {"objective": numbers}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        super().load_state_dict(state)
+        self.objective = replace(self.objective, **state["objective"])
+
+    def _check(self, model: nn.Module) -> None:
+        size = self.chunk_size(self.collection.inputs.shape[1:])
+        with self.runner.scoring(model):
+            inputs = self.runner.convert(self.collection.inputs[:size])
+            self.objective.check(model, inputs, self.collection.labels[:size])
+
+    def _adapt_objective(self) -> None:
+        if len(self.collection) >= 2 * self._adapted_at:
+            self._adapted_at = len(self.collection)
+            self.objective = self.objective.adapt(self.collection.labels, [self.update.last, self.update.average])
+
+    def _train(self, chosen: Tensor, num_updates: int) -> None:
+        rule = self.recipe.rule
+        sources = self._sampler.draw(chosen, rule.batch_size * num_updates)[0]
+        positions = self.collection.index.draw(sources, self._generator)
+        inputs, labels = self.collection.take(positions)
+        inputs = self.runner.convert(self.augmenter(inputs, labels, self))
+        item_weights = self._item_weights(positions)
+        for first in range(0, len(positions), rule.batch_size):
+            batch = slice(first, first + rule.batch_size)
+            items = (inputs[batch], labels[batch])
+            if rule.augment != "none":
+                items = self.objective.vary(*items, self._generator, rule.augment == "mirror")
+            self.update(*items, item_weights[batch])
+            if self._sampler.needs_feedback:
+                self._sampler.feedback(sources[batch], bounded(self.update.losses))
+
+    def _item_weights(self, positions: Tensor) -> Tensor:
+        """The unit of loss changes as labels come, so it reaches the update as a weight and not as a constant."""
+        trust = self.collection.trust
+        if trust is None:
+            return torch.full(positions.shape, 1 / self.objective.unit, dtype=torch.float32, device=self.device)
+        return trust.take(positions) / self.objective.unit

@@ -1,0 +1,163 @@
+"""A trained model on disk: safetensors weights and a JSON card. Nothing is pickled."""
+
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import safetensors
+import torch
+
+from adc_gym.core.collection import Collection
+from adc_gym.core.devices import choose_device
+from adc_gym.core.randomness import PrivateRandomness
+from adc_gym.core.state import from_bytes, to_bytes
+from adc_gym.data.encoders import ColumnEncoder, as_table, encoder_from_json, encoder_to_json
+from adc_gym.data.images import ImageColumn
+from adc_gym.data.questions import QuestionEncoder
+from adc_gym.data.split import Split
+from adc_gym.data.tables import Table
+from adc_gym.errors import InputError
+from adc_gym.learners.base import Learner, Predictor, Recipe
+from adc_gym.learners.neural.predictor import NetworkPredictor
+from adc_gym.learners.neural.runner import Runner
+from adc_gym.learners.reading import ModelCandidates
+from adc_gym.learners.rules import get_rule
+from adc_gym.learners.trainer import learner_class
+from adc_gym.tasks.assemble import own_model
+from adc_gym.tasks.detection.objective import Detection
+from adc_gym.tasks.detection.scores import CONFIDENT
+from adc_gym.tasks.models import Architecture
+from adc_gym.tasks.objectives import Classification, Regression, as_logits
+from adc_gym.tasks.task import AnyTask
+
+FORMAT = 1
+CARD = "model.json"
+WEIGHTS = "model.safetensors"
+ModelFiles = dict[str, bytes]
+
+
+class TrainedModel:
+    """A model with the preprocessing and class names that it was trained with.
+
+    Attributes:
+        module: The model as a torch module, in evaluation mode.
+        classes: The name of each output, or None if the task has no classes.
+    """
+
+    def __init__(self, files: ModelFiles, model: Any = None, device: str | None = None) -> None:
+        card = json.loads(files[CARD])
+        if card["format"] > FORMAT:
+            raise InputError(f"this model has format {card['format']}; upgrade adc-gym to open it")
+        self.classes: list[str | int] | None = card["classes"]
+        self._kind: str = card["kind"]
+        self._encoder = card["encoder"] and encoder_from_json(card["encoder"])
+        with PrivateRandomness(0).active():
+            self.predictor = _rebuild(card, from_bytes(files[WEIGHTS]), model, choose_device(device))
+        self.module = self.predictor.module().eval()
+
+    def outputs(self, data: Any, *, encoding: str | None = None) -> torch.Tensor:
+        """The module's raw outputs for data of the form that it was trained on; see docs/data.md."""
+        return self.candidates(data, encoding=encoding).outputs().cpu()
+
+    def candidates(
+        self, data: Any, labelled: Callable[[], Any] = list, *, encoding: str | None = None
+    ) -> ModelCandidates:
+        """The data as a picker takes it. `labelled` gives the data labelled so far, if the picker asks."""
+        items = self._items(data, encoding)
+        if not len(items):
+            raise InputError("there is nothing to predict")
+
+        def labelled_inputs() -> torch.Tensor:
+            known = self._items(labelled(), encoding)
+            return known.take_inputs(known.ids)
+
+        return ModelCandidates(self.predictor, items.take_inputs, items.ids, labelled_inputs)
+
+    def _items(self, data: Any, encoding: str | None) -> Split:
+        """Without labels or sources."""
+        if isinstance(self._encoder, ColumnEncoder):
+            rows: Any = data if isinstance(data, Table) else as_table(self._encoder, data, encoding)
+            inputs = self._encoder.encode(rows, str(self.predictor.device))
+        else:
+            rows = data if isinstance(data, torch.Tensor) else np.asarray(data)
+            inputs = self._encoder.encode(rows) if self._encoder else rows
+        ids = np.arange(len(rows))
+        return Split(inputs, ids, ids, ids)
+
+    def predict(self, data: Any, *, encoding: str | None = None) -> Any:
+        """An array with a class name, a number or an answer for each item. A detector gives `detect`'s table."""
+        if self._kind == "detection":
+            return self.detect(data)
+        outputs = self.outputs(data, encoding=encoding)
+        if isinstance(self._encoder, QuestionEncoder):
+            return np.array(self._encoder.decode(outputs.long().numpy()))
+        if self.classes is None:
+            return (outputs.squeeze(1) if outputs.ndim == 2 else outputs).numpy()
+        return np.array(self.classes)[as_logits(outputs).argmax(1).numpy()]
+
+    def detect(self, data: Any, least_score: float = CONFIDENT) -> pd.DataFrame:
+        """A row per box: `image`, `label`, `score`, and `left`, `top`, `right` and `bottom` in upright pixels."""
+        if self._kind != "detection" or not isinstance(self._encoder, ColumnEncoder):
+            raise InputError("only a detector finds boxes; use predict")
+        table = as_table(self._encoder, data, None)
+        images = ImageColumn(table, "image")
+        names = self.classes or []
+        rows = []
+        for row, found in enumerate(self.outputs(table).tolist()):
+            boxes = [
+                (names[int(code)], score, box) for *box, code, score in found if code >= 0 and score >= least_score
+            ]
+            scale = np.tile(images.read(row).size, 2) if boxes else 1
+            rows += [(images.name(row), name, score, *np.multiply(box, scale)) for name, score, box in boxes]
+        return pd.DataFrame(rows, columns=["image", "label", "score", "left", "top", "right", "bottom"])
+
+    def predict_proba(self, data: Any, *, encoding: str | None = None) -> np.ndarray:
+        """Class probabilities, shape (n, classes), in the order of `classes`."""
+        if self._kind != "classification":
+            raise InputError("only a classifier has probabilities; use predict")
+        return as_logits(self.outputs(data, encoding=encoding)).softmax(1).numpy()
+
+
+def _rebuild(card: Mapping[str, Any], state: Mapping[str, Any], own: Any, device: torch.device) -> Predictor:
+    if own is None and card["architecture"] is None:
+        raise InputError("this model was built by your own factory; pass it as load_model(path, model=...)")
+    objective_type = {"classification": Classification, "detection": Detection}.get(card["kind"], Regression)
+    objective = objective_type(classes=tuple(card["classes"] or ()))
+    model = Architecture(**card["architecture"]) if own is None else own_model(own, card["sizes"], card["rescale"])
+    if hasattr(model, "learner"):
+        recipe = Recipe(model, objective, get_rule("default"), device)
+        learner = learner_class(model)(Collection(np.zeros(1, np.int64), device), recipe, 0, 0)
+        learner.load_state_dict(state)
+        return learner
+    network = model(pretrained=False) if own is None else replace(model, wrapper=card["wrapper"])()
+    try:
+        network.load_state_dict(state)
+    except RuntimeError as error:
+        raise InputError(f"the saved weights do not fit this model: {' '.join(str(error).split())}") from error
+    return NetworkPredictor(network.to(device), objective, Runner(device))
+
+
+def load_model(path: str | Path, model: Any = None, device: str | None = None) -> TrainedModel:
+    """Open a run's folder. `model` is needed only if the run used your own factory or learner."""
+    try:
+        return TrainedModel({name: Path(path, name).read_bytes() for name in (CARD, WEIGHTS)}, model, device)
+    except (OSError, json.JSONDecodeError, safetensors.SafetensorError) as error:
+        raise InputError(f"cannot open the model in {path}: {error}") from error
+
+
+def model_files(task: AnyTask, learner: Learner) -> ModelFiles:
+    card = {
+        "format": FORMAT,
+        "kind": task.objective.kind,
+        "architecture": asdict(task.model) if isinstance(task.model, Architecture) else None,
+        "sizes": getattr(task.model, "sizes", {}),
+        "rescale": getattr(task.model, "rescale", 0),
+        "wrapper": getattr(task.model, "wrapper", None),
+        "classes": task.classes,
+        "encoder": task.encoder and encoder_to_json(task.encoder),
+    }
+    return {CARD: json.dumps(card, indent=1).encode(), WEIGHTS: to_bytes(learner.model_state())}

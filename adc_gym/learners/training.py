@@ -1,0 +1,64 @@
+"""How a task's model trains: from the keywords that a user gives to a rule, a number of updates and a device."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+import torch
+
+from adc_gym.core.devices import choose_device
+from adc_gym.core.pool_view import PoolView
+from adc_gym.core.schedule import Pace
+from adc_gym.errors import InputError, require_choice, require_count
+from adc_gym.learners.base import Recipe
+from adc_gym.learners.rules import UpdateRule, get_rule
+from adc_gym.tasks.task import AnyTask, Task
+
+RULE_KEYWORDS = ("learning_rate", "batch_size", "augment", "thaw_at")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Training:
+    """docs/environment.md describes the fields."""
+
+    update: UpdateRule
+    updates: int
+    precision: str
+    device: torch.device
+
+    def __post_init__(self) -> None:
+        require_count("updates", self.updates)
+        require_choice("precision", self.precision, ["auto", "float32"])
+
+    def recipe(self, task: Task) -> Recipe:
+        pool = PoolView(task.pool, sources_are_labels=task.sources_are_labels)
+        return Recipe(task.model, task.objective, self.update, self.device, self.precision == "auto", pool)
+
+
+def plan_training(task: Task, num_labels: int, asked: Mapping[str, Any]) -> Training:
+    """For training from scratch on `num_labels`. What `asked` leaves out or sets to None follows from the task."""
+    asked = without_none(asked)
+    return Training(
+        update=choose_rule(task.defaults, asked),
+        updates=asked.get("updates", task.defaults.get("updates", pace_of(task).updates(num_labels))),
+        precision=asked.get("precision", "auto"),
+        device=choose_device(asked.get("device")),
+    )
+
+
+def choose_rule(defaults: Mapping[str, Any], asked: Mapping[str, Any]) -> UpdateRule:
+    """A task's defaults adjust a rule given by name, but not a user's own."""
+    chosen = asked.get("update", defaults.get("update", "default"))
+    rule = get_rule(chosen)
+    if rule.optimiser == "ogd" and "learning_rate" in asked:
+        raise InputError("OGD's step follows from its `lipschitz`; learning_rate is for the other rules")
+    changes = {**defaults, **asked} if isinstance(chosen, str) else asked
+    return replace(rule, **{name: changes[name] for name in RULE_KEYWORDS if name in changes})
+
+
+def pace_of(task: AnyTask) -> Pace:
+    return Pace(**{each.name: task.defaults[each.name] for each in fields(Pace) if each.name in task.defaults})
+
+
+def without_none(keywords: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in keywords.items() if value is not None}

@@ -1,1 +1,0 @@
-"""Collections, update rules, learners and loss estimators."""

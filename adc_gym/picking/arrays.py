@@ -1,0 +1,116 @@
+"""`pick`: any picker on the arrays of a user's own trainer."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from adc_gym.errors import InputError, require_count
+from adc_gym.picking.candidates import Picker, apply_picker, get_picker
+
+
+def pick(
+    picker: str | Picker,
+    count: int,
+    *,
+    probabilities: Any = None,
+    confidences: Any = None,
+    samples: Any = None,
+    features: Any = None,
+    labelled: Any = None,
+    ids: Any = None,
+    seed: int = 0,
+) -> np.ndarray:
+    """The ids of the items to label next, for people with their own trainer.
+
+    The arrays cover all items, labelled or not. Give those that the picker needs; see docs/pickers.md.
+
+    Args:
+        count: How many to pick. Fewer come back if fewer are unlabelled.
+        probabilities: Shape (n, classes).
+        confidences: The score of each detection, padded with 0, shape (n, detections).
+        samples: Probabilities under several dropout masks, shape (samples, n, classes).
+        features: Shape (n, d).
+        labelled: The ids of the items already labelled, or a mask of them.
+        ids: Each item's id; by default its row.
+    """
+    require_count("count", count, least=0)
+    given = {"probabilities": probabilities, "confidences": confidences, "samples": samples, "features": features}
+    arrays = {name: _checked(name, values) for name, values in given.items() if values is not None}
+    sizes = {each.shape[-2] for each in arrays.values()} | (set() if ids is None else {len(ids)})
+    if len(sizes) != 1:
+        raise InputError(f"give arrays that all have one row per item; the numbers of rows are {sorted(sizes)}")
+    names = np.arange(sizes.pop()) if ids is None else np.asarray(ids)
+    if ids is not None and pd.Index(names).has_duplicates:
+        raise InputError("two items have the same id")
+    done = _labelled_mask(labelled, names)
+    picks = apply_picker(get_picker(picker), _Arrays(arrays, done), count, np.random.default_rng(seed))
+    return names[np.flatnonzero(~done)[picks]]
+
+
+def _labelled_mask(labelled: Any, ids: np.ndarray) -> np.ndarray:
+    if labelled is None:
+        return np.zeros(len(ids), bool)
+    given = np.asarray(list(labelled) if isinstance(labelled, set) else labelled)
+    if given.dtype == bool:
+        if given.shape != ids.shape:
+            raise InputError(f"the mask of labelled items has {len(given)} entries for {len(ids)} items")
+        return given
+    if len(given) == len(ids) and len(ids) > 2 and set(given.tolist()) <= {0, 1}:
+        raise InputError("labelled looks like a mask of 0 and 1; pass it as booleans, or pass ids")
+    rows = pd.Index(ids).get_indexer(pd.Index(given))
+    if (rows < 0).any():
+        raise InputError(f"the labelled id {given[rows < 0].tolist()[0]!r} is not among the items")
+    return np.bincount(rows, minlength=len(ids)) > 0
+
+
+def _checked(name: str, values: Any) -> Tensor:
+    tensor = (
+        values.detach().float()
+        if isinstance(values, Tensor)
+        else torch.from_numpy(np.require(values, np.float32, ["C", "W"]))
+    )
+    if tensor.ndim != (3 if name == "samples" else 2):
+        shape = "(samples, items, classes)" if name == "samples" else "(items, columns)"
+        raise InputError(f"{name} need the shape {shape}, not {tuple(tensor.shape)}")
+    if not tensor.numel():
+        return tensor
+    low, high = tensor.aminmax()
+    if not (low.isfinite() and high.isfinite()):
+        raise InputError(f"{name} hold a value that is not a finite number")
+    if name != "features" and (low < 0 or high > 1.001 or (tensor.shape[-1] < 2 and name != "confidences")):
+        raise InputError(f"{name} must lie in [0, 1] with a column per class; apply softmax to logits")
+    return tensor
+
+
+class _Arrays:
+    def __init__(self, arrays: dict[str, Tensor], labelled: np.ndarray) -> None:
+        self._arrays, self._labelled = arrays, labelled
+
+    def __len__(self) -> int:
+        return int((~self._labelled).sum())
+
+    def _rows(self, name: str, mask: np.ndarray) -> Tensor:
+        if name not in self._arrays:
+            raise InputError(f"this picker needs {name}=")
+        values = self._arrays[name]
+        return (
+            values if mask.all() else values.index_select(-2, torch.from_numpy(np.flatnonzero(mask)).to(values.device))
+        )
+
+    def probabilities(self) -> Tensor:
+        return self._rows("probabilities", ~self._labelled)
+
+    def confidences(self) -> Tensor:
+        return self._rows("confidences", ~self._labelled)
+
+    def samples(self) -> Tensor:
+        return self._rows("samples", ~self._labelled)
+
+    def features(self) -> Tensor:
+        return self._rows("features", ~self._labelled)
+
+    def labelled_features(self) -> Tensor:
+        return self._rows("features", self._labelled)

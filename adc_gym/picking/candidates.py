@@ -1,0 +1,62 @@
+"""What a picker may know about unlabelled items, and how one is called."""
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from adc_gym.errors import InputError
+from adc_gym.names import resolve
+
+
+class Candidates(Protocol):
+    """Unlabelled items as a model sees them. Each part is computed only if a picker asks for it."""
+
+    def __len__(self) -> int: ...
+
+    def probabilities(self) -> Tensor:
+        """Shape (n, classes)."""
+
+    def confidences(self) -> Tensor:
+        """The score of each of an image's detections, padded with 0, shape (n, detections)."""
+
+    def samples(self) -> Tensor:
+        """Probabilities under several dropout masks or ensemble members, shape (samples, n, classes)."""
+
+    def features(self) -> Tensor:
+        """The input of the model's last layer, shape (n, d)."""
+
+    def labelled_features(self) -> Tensor:
+        """The same for the items labelled so far, shape (m, d)."""
+
+
+Picker = Callable[[Candidates, int, np.random.Generator], Any]
+
+
+def get_picker(picker: str | Picker) -> Picker:
+    found = resolve("picker", picker) if isinstance(picker, str) else picker
+    if not callable(found):
+        raise InputError(f"{picker!r} is not a picker: it must be a function of (candidates, count, rng)")
+    return found
+
+
+def apply_picker(picker: Picker, candidates: Candidates, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Call a picker, and refuse picks that would be bought twice."""
+    count = min(count, len(candidates))
+    if not count:
+        return np.zeros(0, np.int64)
+    picks = torch.as_tensor(picker(candidates, count, rng), device="cpu").numpy()
+    are_indices = picks.shape == (count,) and picks.dtype.kind in "iu"
+    if not are_indices or picks.min() < 0 or picks.max() >= len(candidates) or len(np.unique(picks)) < count:
+        raise InputError(f"a picker must return {count} distinct indices below {len(candidates)}, not {picks}")
+    return picks
+
+
+def highest(scores: Tensor, count: int) -> Tensor:
+    return scores.nan_to_num(-torch.inf).topk(count).indices
+
+
+def entropy(probabilities: Tensor) -> Tensor:
+    return probabilities.clamp(min=1e-30).log_().mul_(probabilities).sum(-1).neg_()
