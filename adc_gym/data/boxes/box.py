@@ -1,4 +1,4 @@
-"""One box, and the padded arrays in which models meet them."""
+"""One box, and the padded arrays of boxes that models read and write."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -10,7 +10,27 @@ from adc_gym.data.ragged import ragged_range
 from adc_gym.errors import InputError
 
 MAX_BOXES = 2000  # Per image.
-ORDINARY, DIFFICULT, CROWD = 0, 1, 2
+_LEAST_SIDE = 1e-5  # As a share of the image.
+
+# The flags of a box.
+ORDINARY = 0
+DIFFICULT = 1
+CROWD = 2
+
+# The columns of an array of boxes. A label ends with its flag, and a detection with its score.
+LEFT = 0
+TOP = 1
+RIGHT = 2
+BOTTOM = 3
+CLASS = 4
+FLAG = 5
+SCORE = 5
+NUM_COLUMNS = 6
+CORNERS = slice(LEFT, BOTTOM + 1)
+TOP_LEFT = slice(LEFT, TOP + 1)
+BOTTOM_RIGHT = slice(RIGHT, BOTTOM + 1)
+
+PADDING = -1  # The class of a row that holds no box.
 
 
 class Box(NamedTuple):
@@ -29,8 +49,7 @@ class Box(NamedTuple):
             raise ValueError("a coordinate is not a finite number")
         if not name.strip():
             raise ValueError("a box has a class without a name")
-        left, top, right, bottom = (min(max(each, 0.0), 1.0) for each in (min(xs), min(ys), max(xs), max(ys)))
-        return cls(name.strip(), left, top, right, bottom, flag)
+        return cls(name.strip(), _clip(min(xs)), _clip(min(ys)), _clip(max(xs)), _clip(max(ys)), flag)
 
     @classmethod
     def from_pixels(
@@ -51,16 +70,26 @@ class Box(NamedTuple):
         x, y, width, height = map(float, place)
         if not math.isfinite(sum(size)):
             raise ValueError("the image's size is not a finite number")
-        xs, ys = [x, x + width], [y, y + height]
+        xs = [x, x + width]
+        ys = [y, y + height]
         if degrees and width and height:
-            centre, turn = complex(x + pivot * width, y + pivot * height), 1j ** (degrees / 90)
-            corners = [centre + (complex(a, b) - centre) * turn for a in xs for b in ys]
-            xs, ys = [each.real for each in corners], [each.imag for each in corners]
-        return cls.around(name, [each / size[0] for each in xs], [each / size[1] for each in ys], flag)
+            # Points are complex numbers here, so multiplying by 1j is a quarter turn.
+            centre = complex(x + pivot * width, y + pivot * height)
+            rotation = 1j ** (degrees / 90)
+            corners = [complex(corner_x, corner_y) for corner_x in xs for corner_y in ys]
+            rotated = [centre + (corner - centre) * rotation for corner in corners]
+            xs = [corner.real for corner in rotated]
+            ys = [corner.imag for corner in rotated]
+        image_width, image_height = size
+        return cls.around(name, [each / image_width for each in xs], [each / image_height for each in ys], flag)
 
     @property
     def is_degenerate(self) -> bool:
-        return min(self.right - self.left, self.bottom - self.top) < 1e-5
+        return min(self.right - self.left, self.bottom - self.top) < _LEAST_SIDE
+
+
+def _clip(coordinate: float) -> float:
+    return min(max(coordinate, 0.0), 1.0)
 
 
 class BoxRows:
@@ -69,21 +98,31 @@ class BoxRows:
     def __init__(self, images: Sequence[Sequence[Box]], classes: Sequence[str]) -> None:
         codes = {name: code for code, name in enumerate(classes)}
         self._counts = np.array([len(boxes) for boxes in images], int)
-        self._starts, self._most = self._counts.cumsum() - self._counts, int(self._counts.max(initial=1))
-        rows = [(*box[1:5], codes[box.name], box.flag) for boxes in images for box in boxes]
-        self._rows, self._classes = np.array(rows, np.float32).reshape(-1, 6), classes
+        self._starts = self._counts.cumsum() - self._counts
+        self._most = int(self._counts.max(initial=1))
+        rows = []
+        for boxes in images:
+            for box in boxes:
+                rows.append((box.left, box.top, box.right, box.bottom, codes[box.name], box.flag))
+        self._rows = np.array(rows, np.float32).reshape(-1, NUM_COLUMNS)
+        self._classes = classes
 
     def __getitem__(self, ids: np.ndarray) -> np.ndarray:
-        padded = np.zeros((len(ids), self._most, 6), np.float32)
-        padded[..., 4] = -1
+        padded = np.zeros((len(ids), self._most, NUM_COLUMNS), np.float32)
+        padded[..., CLASS] = PADDING
         counts = self._counts[ids]
-        places = ragged_range(counts)
-        padded[np.arange(len(ids)).repeat(counts), places] = self._rows[self._starts[ids].repeat(counts) + places]
+        image_index = np.arange(len(ids)).repeat(counts)
+        box_index = ragged_range(counts)
+        padded[image_index, box_index] = self._rows[self._starts[ids].repeat(counts) + box_index]
         return padded
 
     def boxes(self, id: int) -> list[Box]:
-        rows = self._rows[self._starts[id] :][: self._counts[id]].tolist()
-        return [Box(self._classes[int(code)], a, b, c, d, int(flag)) for a, b, c, d, code, flag in rows]
+        start = self._starts[id]
+        rows = self._rows[start : start + self._counts[id]].tolist()
+        return [
+            Box(self._classes[int(code)], left, top, right, bottom, int(flag))
+            for left, top, right, bottom, code, flag in rows
+        ]
 
 
 def usable(boxes: Sequence[Box], place: str) -> list[Box]:

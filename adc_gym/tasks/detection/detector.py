@@ -3,15 +3,17 @@
 from collections.abc import Sequence
 from typing import Self
 
-import torch
 from torch import Tensor, nn
 from torchvision.ops import FrozenBatchNorm2d
 
 from adc_gym.data.backbones import loading
+from adc_gym.data.boxes.box import CLASS, CORNERS, NUM_COLUMNS, PADDING, SCORE
 from adc_gym.errors import import_extra
 
 MOST_DETECTIONS = 100
-MEAN, SPREAD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # ImageNet's, which the backbones were trained with.
+# ImageNet's mean and standard deviation per channel, which the backbones were trained with.
+MEAN = (0.485, 0.456, 0.406)
+SPREAD = (0.229, 0.224, 0.225)
 _LAYERS = nn.Conv2d | nn.BatchNorm2d | FrozenBatchNorm2d
 
 
@@ -66,10 +68,12 @@ def _layers(model: nn.Module) -> list:
 
 def padded(found: Sequence[Tensor]) -> Tensor:
     """Each image's rows of (left, top, right, bottom, class, score) as one tensor."""
-    outputs = found[0].new_zeros((len(found), MOST_DETECTIONS, 6))
-    outputs[..., 4] = -1
+    outputs = found[0].new_zeros((len(found), MOST_DETECTIONS, NUM_COLUMNS))
+    outputs[..., CLASS] = PADDING
     for output, rows in zip(outputs, found, strict=True):
-        rows = rows[rows.isfinite().all(1)]
-        rows = rows[rows[:, 5].argsort(descending=True, stable=True)[:MOST_DETECTIONS]]
-        output[: len(rows)] = torch.cat([rows[:, :4].clamp(0, 1), rows[:, 4:]], 1)
+        finite = rows[rows.isfinite().all(1)]
+        order = finite[:, SCORE].argsort(descending=True, stable=True)
+        surest = finite[order[:MOST_DETECTIONS]]
+        surest[:, CORNERS] = surest[:, CORNERS].clamp(0, 1)
+        output[: len(surest)] = surest
     return outputs

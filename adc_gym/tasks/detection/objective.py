@@ -7,10 +7,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from adc_gym.data.boxes.box import CLASS, CORNERS, FLAG, PADDING, SCORE
 from adc_gym.tasks.detection.scores import area, errors, image_losses, mean_average_precision
 from adc_gym.tasks.objectives import Loss, Metric, Objective
 
 _ZOOM = 1.5  # In or out, at most.
+_STRETCH = 1.1  # One side grows and the other shrinks by this factor, at most.
+_SHIFT = 0.1  # Beyond the room that zooming makes. The frame spans -1 to 1.
+_BRIGHTEN = 1.25  # Or darken, at most.
+_GREY = 0.45  # Fills the frame where the image no longer does.
 _LEAST_VISIBLE = 0.25  # A box with less of it left in the frame is dropped.
 
 
@@ -35,22 +40,34 @@ class Detection(Objective):
         return None
 
     def confidences(self, outputs: Tensor) -> Tensor:
-        return outputs[..., 5]
+        return outputs[..., SCORE]
 
     def vary(self, inputs: Tensor, labels: Tensor, generator: torch.Generator, mirror: bool) -> tuple[Tensor, Tensor]:
         """Zoom, shift and brighten each image by its own draw."""
         draws = 2 * torch.rand((len(inputs), 6), generator=generator, device=inputs.device) - 1
-        zoom = _ZOOM ** draws[:, :1] * 1.1 ** torch.cat([draws[:, 1:2], -draws[:, 1:2]], 1)
-        shift = draws[:, 2:4] * ((zoom - 1).abs() + 0.1)  # The frame spans -1 to 1.
+        zoom_draw, stretch_draw, shift_draws, mirror_draw, brightness_draw = draws.split([1, 1, 2, 1, 1], 1)
+        stretch = _STRETCH ** torch.cat([stretch_draw, -stretch_draw], 1)
+        zoom = _ZOOM**zoom_draw * stretch  # Along x and y.
+        shift = shift_draws * ((zoom - 1).abs() + _SHIFT)
         if mirror:
-            zoom[:, 0] *= torch.where(draws[:, 4] < 0, -1, 1)
-        back = torch.cat([torch.diag_embed(1 / zoom), (-shift / zoom)[..., None]], 2)
-        grid = F.affine_grid(back, list(inputs.shape), align_corners=False)
-        images = F.grid_sample(inputs - 0.45, grid, align_corners=False).add_(0.45)
-        images = images.mul_(1.25 ** draws[:, 5, None, None, None]).clamp_(0, 1)
+            zoom[:, :1] *= torch.where(mirror_draw < 0, -1, 1)
+        brightness = _BRIGHTEN ** brightness_draw[..., None, None]
+        images = _move_images(inputs, zoom, shift).mul_(brightness).clamp_(0, 1)
+        return images, _move_boxes(labels, zoom, shift)
 
-        corners = (2 * labels[..., :4].unflatten(2, (2, 2)) - 1) * zoom[:, None, None] + shift[:, None, None]
-        moved = (corners.sort(2).values.flatten(2) + 1) / 2
-        visible = moved.clamp(0, 1)
-        codes = labels[..., 4].where(area(visible) > _LEAST_VISIBLE * area(moved), -1)
-        return images, torch.cat([visible, codes[..., None], labels[..., 5:]], 2)
+
+def _move_images(images: Tensor, zoom: Tensor, shift: Tensor) -> Tensor:
+    inverse = torch.cat([torch.diag_embed(1 / zoom), (-shift / zoom)[..., None]], 2)
+    grid = F.affine_grid(inverse, list(images.shape), align_corners=False)
+    return F.grid_sample(images - _GREY, grid, align_corners=False).add_(_GREY)
+
+
+def _move_boxes(labels: Tensor, zoom: Tensor, shift: Tensor) -> Tensor:
+    points = 2 * labels[..., CORNERS].unflatten(2, (2, 2)) - 1  # Two corners of (x, y), from -1 to 1.
+    points = points * zoom[:, None, None] + shift[:, None, None]
+    points = points.sort(2).values  # Mirroring swaps left and right.
+    moved = (points.flatten(2) + 1) / 2
+    visible = moved.clamp(0, 1)
+    kept = area(visible) > _LEAST_VISIBLE * area(moved)
+    classes = labels[..., CLASS].where(kept, PADDING)
+    return torch.cat([visible, classes[..., None], labels[..., FLAG, None]], 2)

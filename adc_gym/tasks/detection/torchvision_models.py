@@ -8,13 +8,15 @@ from torch import Tensor, nn
 from torchvision.models import detection, get_model, list_models
 from torchvision.ops import FrozenBatchNorm2d
 
-from adc_gym.data.boxes.box import CROWD
+from adc_gym.data.boxes.box import CLASS, CORNERS, CROWD, FLAG
 from adc_gym.errors import InputError
 from adc_gym.tasks.detection.detector import MEAN, SPREAD, Detector, padded
 
 NAMES = [name for name in list_models(detection) if not name.startswith(("keypoint", "mask"))]
 _BACKBONES = {"vgg16": "vgg16.tv_in1k", "mobilenet": "mobilenetv3_large_100.ra_in1k", "resnet50": "resnet50.a1_in1k"}
 _HARD_NEGATIVES = 8
+_NEGATIVES_PER_POSITIVE = 3  # As SSD mines them.
+_BACKGROUND = 0
 
 
 class TorchvisionDetector(Detector):
@@ -24,7 +26,8 @@ class TorchvisionDetector(Detector):
         super().__init__()
         if not hasattr(model, "transform") or not hasattr(model, "backbone"):
             raise InputError(f"the model must be one of torchvision's detectors, not {type(model).__name__}")
-        self.model, self.backbone_name = model, backbone_name
+        self.model = model
+        self.backbone_name = backbone_name
         if hasattr(model, "compute_loss"):
             model.compute_loss = partial(_loss_per_image, model)
 
@@ -37,21 +40,30 @@ class TorchvisionDetector(Detector):
         return nn.Sequential(backbone.features[0], backbone.features[1][0][0])  # SSDlite's own tail is narrower.
 
     def embed_items(self, images: Tensor) -> Tensor:
-        maps = self.model.backbone(self.model.transform(list(images))[0].tensors)
-        return torch.cat([each.mean((2, 3)) for each in ([maps] if isinstance(maps, Tensor) else maps.values())], 1)
+        batch, _ = self.model.transform(list(images))
+        features = self.model.backbone(batch.tensors)
+        maps = [features] if isinstance(features, Tensor) else features.values()
+        return torch.cat([each.mean((2, 3)) for each in maps], 1)
 
     def forward(self, images: Tensor) -> Tensor:
-        scale, found = _scale(images), self.model(list(images))
-        rows = [torch.column_stack([each["boxes"] / scale, each["labels"] - 1, each["scores"]]) for each in found]
-        return padded([each[each[:, 4] >= 0] for each in rows])
+        scale = _scale(images)
+        found = []
+        for prediction in self.model(list(images)):
+            rows = torch.column_stack([prediction["boxes"] / scale, prediction["labels"] - 1, prediction["scores"]])
+            found.append(rows[rows[:, CLASS] >= 0])
+        return padded(found)
 
     def losses(self, images: Tensor, labels: Tensor) -> Tensor:
-        kept = [rows[(rows[:, 4] >= 0) & (rows[:, 5] != CROWD)] for rows in labels]
-        targets = [{"boxes": rows[:, :4] * _scale(images), "labels": rows[:, 4].long() + 1} for rows in kept]
+        scale = _scale(images)
+        targets = []
+        for rows in labels:
+            kept = rows[(rows[:, CLASS] >= 0) & (rows[:, FLAG] != CROWD)]
+            targets.append({"boxes": kept[:, CORNERS] * scale, "labels": kept[:, CLASS].long() + 1})
         if hasattr(self.model, "compute_loss"):
             return self.model(list(images), targets)["images"]
         # A second stage mixes the images of a batch, so they go through one at a time.
-        return torch.stack([_total(self.model([a], [b])) for a, b in zip(images, targets, strict=True)])
+        losses = [_total(self.model([image], [target])) for image, target in zip(images, targets, strict=True)]
+        return torch.stack(losses)
 
 
 def _total(losses: dict[str, Tensor]) -> Tensor:
@@ -59,7 +71,9 @@ def _total(losses: dict[str, Tensor]) -> Tensor:
 
 
 def _scale(images: Tensor) -> Tensor:
-    return images.new_tensor([images.shape[3], images.shape[2]] * 2)
+    """What turns corners from shares of the image into pixels."""
+    height, width = images.shape[2:]
+    return images.new_tensor([width, height, width, height])
 
 
 def _loss_per_image(model: Any, targets: list[Any], outputs: dict[str, Tensor], *more: list[Any]) -> dict[str, Tensor]:
@@ -69,8 +83,10 @@ def _loss_per_image(model: Any, targets: list[Any], outputs: dict[str, Tensor], 
         rest = [each[index : index + 1] if isinstance(each[0], Tensor) else each for each in more]
         loss = _total(type(model).compute_loss(model, [target], own, *rest))
         if isinstance(model, detection.ssd.SSD) and not len(target["boxes"]):
-            # SSD mines three negatives per positive, so it would learn nothing from an empty frame.
-            loss = loss - 3 * own["cls_logits"][0].log_softmax(1)[:, 0].topk(_HARD_NEGATIVES, largest=False)[0].mean()
+            # SSD mines negatives per positive, so it would learn nothing from an empty frame.
+            log_background = own["cls_logits"][0].log_softmax(1)[:, _BACKGROUND]
+            hardest = log_background.topk(_HARD_NEGATIVES, largest=False).values
+            loss = loss - _NEGATIVES_PER_POSITIVE * hardest.mean()
         losses.append(loss)
     return {"images": torch.stack(losses)}
 
@@ -81,7 +97,8 @@ def named(name: str, num_classes: int, image_size: int) -> Detector:
     model = get_model(
         name, weights_backbone=None, num_classes=num_classes + 1, image_mean=MEAN, image_std=SPREAD, **sizes
     )
-    detector = TorchvisionDetector(model, next(full for short, full in _BACKBONES.items() if short in name))
+    backbone_name = next(full for short, full in _BACKBONES.items() if short in name)
+    detector = TorchvisionDetector(model, backbone_name)
     for layer in detector.body().modules():
         if isinstance(layer, nn.BatchNorm2d | FrozenBatchNorm2d):
             layer.eps = 1e-5  # As timm's weights were trained.
