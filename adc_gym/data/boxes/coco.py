@@ -6,8 +6,8 @@ from pathlib import Path
 from posixpath import basename, dirname, splitext
 from typing import Any
 
-from adc_gym.data.boxes.box import CROWD, DIFFICULT, Box
-from adc_gym.data.boxes.files import Files, Reading, as_uploaded, key, split_named
+from adc_gym.data.boxes.box import CROWD, DIFFICULT, ORDINARY, Box
+from adc_gym.data.boxes.files import Files, Reading, as_uploaded, key, lies_in, split_named
 from adc_gym.data.images import upright_size
 from adc_gym.data.parsing import parsing
 from adc_gym.errors import InputError
@@ -15,9 +15,14 @@ from adc_gym.errors import InputError
 
 def find(files: Files) -> list[str]:
     """COCO's own keypoint and caption files repeat its images, and a file named after an image is a sidecar."""
-    named = [path for path in files.ending(".json") if not basename(path).startswith(("person_keypoints", "captions"))]
-    contents = ((path, (files.root / path).read_bytes()) for path in named if not files.beside(path))
-    return [path for path, raw in contents if all(word in raw for word in (b'"images"', b'"categories"'))]
+    documents = []
+    for path in files.ending(".json"):
+        if basename(path).startswith(("person_keypoints", "captions")) or files.beside(path):
+            continue
+        content = (files.root / path).read_bytes()
+        if b'"images"' in content and b'"categories"' in content:
+            documents.append(path)
+    return documents
 
 
 def read(files: Files, paths: list[str]) -> Reading:
@@ -25,12 +30,14 @@ def read(files: Files, paths: list[str]) -> Reading:
     documents = {}
     for path in paths:
         with parsing(files.root / path, "COCO JSON"):
-            documents[path] = document = json.loads((files.root / path).read_bytes())
+            document = json.loads((files.root / path).read_bytes())
+            documents[path] = document
             if isinstance(document, list):
                 raise ValueError("it is a list; from Label Studio, export COCO, YOLO or Pascal VOC")
             found.classes += class_names(document)
             for image in document["images"]:
-                folder, name = dirname(path), image["file_name"]
+                folder = dirname(path)
+                name = image["file_name"]
                 image["path"] = files.exactly(f"{folder}/{_subset(path)}/{name}", f"{folder}/{name}", name)
     taken = {image["path"] for each in documents.values() for image in each["images"]}
     for path, document in documents.items():
@@ -41,10 +48,11 @@ def read(files: Files, paths: list[str]) -> Reading:
         boxes = boxes_by_image(
             document, files.root / path, placed, lambda each: upright_size(files.root / each["path"])
         )
+        split = split_named(_subset(path))
         for image, own in zip(placed, boxes, strict=True):
             found.add(image["path"], own, files.root / path)
             found.sizes[image["path"]] = image["size"]
-            if split := split_named(_subset(path)):
+            if split:
                 found.splits[image["path"]] = split
     return found
 
@@ -55,23 +63,30 @@ def _subset(path: str) -> str:
 
 def _place_by_ending(files: Files, document: str, images: list[dict[str, Any]], taken: set[str]) -> None:
     """Exports name images by paths on the machine that made them. Only the document's own folder is searched."""
-    home, split = key(dirname(document)), split_named(_subset(document))
+    home = dirname(document)
+    split = split_named(_subset(document))
 
-    def may_be(path: str) -> bool:
-        other_split = split and {*map(split_named, key(path)[:-1])} - {split, None}
-        return path not in taken and key(path)[: len(home)] == home and not other_split
+    def is_candidate(path: str) -> bool:
+        if path in taken or not lies_in(path, home):
+            return False
+        folder_splits = {split_named(folder) for folder in key(path)[:-1]}
+        return not split or folder_splits <= {split, None}
 
     for image in images:
-        names = image["file_name"], as_uploaded(image["file_name"])
-        free = next(filter(None, (list(filter(may_be, files.ending_like(name))) for name in names)), [])
-        if len(free) > 1:
-            raise InputError(f"{image['file_name']!r} in {files.root} may be {free[0]} or {free[1]}; give its folder")
-        image["path"] = free[0] if free else None
+        name = image["file_name"]
+        for spelling in (name, as_uploaded(name)):
+            candidates = [path for path in files.ending_like(spelling) if is_candidate(path)]
+            if candidates:
+                break
+        if len(candidates) > 1:
+            raise InputError(f"{name!r} in {files.root} may be {candidates[0]} or {candidates[1]}; give its folder")
+        image["path"] = candidates[0] if candidates else None
 
 
 def class_names(document: Mapping[str, Any]) -> list[str]:
     """Without the empty category that Roboflow puts above the others."""
-    categories, used = document["categories"], {str(each["category_id"]) for each in document.get("annotations") or []}
+    categories = document["categories"]
+    used = {str(annotation["category_id"]) for annotation in document.get("annotations") or []}
     parents = {each.get("supercategory") for each in categories if each.get("supercategory") != each["name"]}
     return [str(each["name"]).strip() for each in categories if str(each["id"]) in used or each["name"] not in parents]
 
@@ -93,13 +108,20 @@ def boxes_by_image(
     boxes = []
     for image in images:
         with parsing(f"{place}, image {image['file_name']!r},", "COCO JSON"):
-            stated = float(image.get("width") or 0), float(image.get("height") or 0)
-            image["size"] = stated if min(stated) > 0 else measure(image)
+            width = float(image.get("width") or 0)
+            height = float(image.get("height") or 0)
+            image["size"] = (width, height) if min(width, height) > 0 else measure(image)
             boxes.append([_box(entry, names, image["size"]) for entry in entries[str(image["id"])]])
     return boxes
 
 
 def _box(entry: Mapping[str, Any], names: Mapping[str, str], size: tuple[float, float]) -> Box:
-    more = entry["attributes"] if isinstance(entry.get("attributes"), dict) else {}
-    flag = CROWD if int(entry.get("iscrowd") or 0) else DIFFICULT * (more.get("difficult") is True)
-    return Box.from_pixels(names[str(entry["category_id"])], entry["bbox"], size, flag, float(more.get("rotation", 0)))
+    attributes = entry["attributes"] if isinstance(entry.get("attributes"), dict) else {}
+    if int(entry.get("iscrowd") or 0):
+        flag = CROWD
+    elif attributes.get("difficult") is True:
+        flag = DIFFICULT
+    else:
+        flag = ORDINARY
+    degrees = float(attributes.get("rotation", 0))
+    return Box.from_pixels(names[str(entry["category_id"])], entry["bbox"], size, flag, degrees)

@@ -36,8 +36,11 @@ def export_boxes(images: Sequence[LabelledImage], classes: Sequence[str], folder
     partial.mkdir(parents=True)
     images = _renamed(images)
     for image in images:
-        shutil.copyfile(image.file, _made(partial / "images" / image.split / image.name))
-    (_write_coco if format == "coco" else _write_yolo)(images, classes, partial)
+        shutil.copyfile(image.file, _with_folder(partial / "images" / image.split / image.name))
+    if format == "coco":
+        _write_coco(images, classes, partial)
+    else:
+        _write_yolo(images, classes, partial)
     sources = [(f"{image.split}/{image.name}", image.source) for image in images]
     (partial / "sources.csv").write_bytes(to_csv(pd.DataFrame(sources, columns=["image", "source"])))
     partial.replace(folder)
@@ -49,15 +52,21 @@ def _renamed(images: Sequence[LabelledImage]) -> list[LabelledImage]:
     renamed = []
     for image in images:
         *folders, file = key(image.name)
-        name = PurePosixPath(*(part for part in folders if not split_named(part)), file)
-        while (stem := (image.split, str(name.with_suffix("")).lower())) in taken:
+        kept_folders = [folder for folder in folders if not split_named(folder)]
+        name = PurePosixPath(*kept_folders, file)
+        while (image.split, _stem(name)) in taken:
             name = name.with_stem(f"{name.stem}-{len(taken)}")
-        taken.add(stem)
+        taken.add((image.split, _stem(name)))
         renamed.append(image._replace(name=str(name)))
     return renamed
 
 
-def _made(path: Path) -> Path:
+def _stem(name: PurePosixPath) -> str:
+    return str(name.with_suffix("")).lower()
+
+
+def _with_folder(path: Path) -> Path:
+    """The same path, once its folder exists."""
     path.parent.mkdir(parents=True, exist_ok=True)
     return path
 
@@ -67,31 +76,43 @@ def _write_coco(images: Sequence[LabelledImage], classes: Sequence[str], folder:
     for split in {image.split for image in images}:
         entries: list[dict[str, Any]] = []
         annotations: list[dict[str, Any]] = []
-        for number, image in enumerate((image for image in images if image.split == split), 1):
+        members = [image for image in images if image.split == split]
+        for number, image in enumerate(members, 1):
             width, height = upright_size(image.file)
             entries.append({"id": number, "file_name": image.name, "width": width, "height": height})
-            for name, left, top, right, bottom, flag in image.boxes:
-                place = [left * width, top * height, (right - left) * width, (bottom - top) * height]
-                annotations.append(
-                    {"id": len(annotations) + 1, "image_id": number, "category_id": codes[name]}
-                    | {"bbox": [round(each, 3) for each in place], "area": round(place[2] * place[3], 3)}
-                    | {"iscrowd": int(flag == CROWD), "attributes": {"difficult": flag == DIFFICULT}}
-                )
+            for box in image.boxes:
+                box_width = (box.right - box.left) * width
+                box_height = (box.bottom - box.top) * height
+                bbox = [box.left * width, box.top * height, box_width, box_height]
+                annotation = {
+                    "id": len(annotations) + 1,
+                    "image_id": number,
+                    "category_id": codes[box.name],
+                    "bbox": [round(value, 3) for value in bbox],
+                    "area": round(box_width * box_height, 3),
+                    "iscrowd": int(box.flag == CROWD),
+                    "attributes": {"difficult": box.flag == DIFFICULT},
+                }
+                annotations.append(annotation)
         categories = [{"id": code, "name": name} for name, code in codes.items()]
         document = {"info": {}, "images": entries, "annotations": annotations, "categories": categories}
-        _made(folder / f"annotations/instances_{split}.json").write_text(json.dumps(document))
+        _with_folder(folder / f"annotations/instances_{split}.json").write_text(json.dumps(document))
 
 
 def _write_yolo(images: Sequence[LabelledImage], classes: Sequence[str], folder: Path) -> None:
     """The format cannot mark a crowd, so those boxes are left out."""
     codes = {name: code for code, name in enumerate(classes)}
     for image in images:
-        lines = [
-            f"{codes[name]} {(left + right) / 2:.6f} {(top + bottom) / 2:.6f} {right - left:.6f} {bottom - top:.6f}\n"
-            for name, left, top, right, bottom, flag in image.boxes
-            if flag != CROWD
-        ]
-        _made(folder / "labels" / image.split / image.name).with_suffix(".txt").write_text("".join(lines))
+        lines = [_yolo_line(box, codes[box.name]) for box in image.boxes if box.flag != CROWD]
+        _with_folder(folder / "labels" / image.split / image.name).with_suffix(".txt").write_text("".join(lines))
     tested = "val" if any(image.split == "val" for image in images) else "train"
     description = {"train": "images/train", "val": f"images/{tested}", "names": dict(enumerate(classes))}
     (folder / "data.yaml").write_text(yaml.safe_dump(description, sort_keys=False))
+
+
+def _yolo_line(box: Box, code: int) -> str:
+    centre_x = (box.left + box.right) / 2
+    centre_y = (box.top + box.bottom) / 2
+    width = box.right - box.left
+    height = box.bottom - box.top
+    return f"{code} {centre_x:.6f} {centre_y:.6f} {width:.6f} {height:.6f}\n"

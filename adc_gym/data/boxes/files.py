@@ -45,6 +45,12 @@ def key(path: str) -> tuple[str, ...]:
     return tuple(part for part in path.replace("\\", "/").split("/") if part.lower() not in _LAYOUT)
 
 
+def lies_in(path: str, folder: str) -> bool:
+    """Whether a path is below a folder, going by their keys."""
+    start = key(folder)
+    return key(path)[: len(start)] == start
+
+
 def split_named(name: str) -> str | None:
     """The split in a name such as `valid`, `train2017` or `obj_Train_data`. A camera may be called `pool` or `dev`."""
     match = re.fullmatch(r"(?:obj_)?(?!pool|dev)([a-z]+)(?:20\d\d|_data)?", name.lower())
@@ -54,7 +60,8 @@ def split_named(name: str) -> str | None:
 def as_uploaded(name: str) -> str:
     """A file's name without what Label Studio adds: the address of local files, or the prefix of an upload."""
     path = unquote(name.partition("?d=")[2]) or name.replace("\\", "/")
-    return bare if (bare := re.sub(r"^[0-9a-f]{8}(-|__)", "", basename(path))) != basename(path) else path
+    bare = re.sub(r"^[0-9a-f]{8}(-|__)", "", basename(path))
+    return path if bare == basename(path) else bare
 
 
 class Files:
@@ -77,20 +84,25 @@ class Files:
 
     def owner(self, label: str) -> str | None:
         """That image, or for a label in no folder of its own, the only one of its name anywhere."""
-        if (image := self.beside(label)) or len(key(label)) > 1:
+        image = self.beside(label)
+        if image or len(key(label)) > 1:
             return image
-        return _only(self._by_bare_stem.get(splitext(basename(as_uploaded(label)))[0], []), self.root / label)
+        stem = splitext(basename(as_uploaded(label)))[0]
+        return _only(self._by_bare_stem.get(stem, []), self.root / label)
 
     def exactly(self, *guesses: str) -> str | None:
         """The image at the first of these paths that has one."""
-        found = next(filter(None, (self._by_key.get(key(guess)) for guess in guesses)), [])
-        return _only(found, self.root / guesses[0])
+        for guess in guesses:
+            images = self._by_key.get(key(guess))
+            if images:
+                return _only(images, self.root / guesses[0])
+        return None
 
     def ending_like(self, name: str) -> list[str]:
         """The images whose path ends with this one, or the reverse."""
         parts = key(name)
         named = self._by_name.get(parts[-1], []) if parts else []
-        return [path for path in named if all(a == b for a, b in zip(key(path)[::-1], parts[::-1], strict=False))]
+        return [path for path in named if _end_alike(key(path), parts)]
 
     @cached_property
     def _by_stem(self) -> dict[object, list[str]]:
@@ -113,6 +125,11 @@ class Files:
         for each, path in zip(keys, self.images, strict=True):
             groups[each].append(path)
         return groups
+
+
+def _end_alike(first: tuple[str, ...], second: tuple[str, ...]) -> bool:
+    """Whether the shorter is the end of the longer."""
+    return all(a == b for a, b in zip(reversed(first), reversed(second), strict=False))
 
 
 def _only(images: list[str], label: Path) -> str | None:

@@ -37,20 +37,17 @@ class Annotated:
 def read_boxes(data: str | Path, *, required: bool = False) -> Annotated | None:
     """None if `data` is not detection data. With `required`, any folder of images is, without labels."""
     path = Path(data).expanduser()
-    named = path.suffix.lower() in (".json", ".yaml", ".yml") and path.is_file()
-    if not named and not path.is_dir():
+    is_annotation_file = path.suffix.lower() in (".json", ".yaml", ".yml") and path.is_file()
+    if not is_annotation_file and not path.is_dir():
         if required:
             raise InputError(f"detection data is a folder, a COCO .json or a YOLO .yaml file, and {path} is none")
         return None
-    root = path.absolute().parent if named else path
-    files = Files(root.parent if named and root.name.lower() == "annotations" else root)
-    own = path.absolute().relative_to(files.root).as_posix() if named else None
-    for each in [own] if own else files.ending(".json"):
-        if (files.root / each).stat().st_size > MAX_JSON_BYTES:
-            raise InputError(f"{files.root / each} is over the limit of 1 GB for annotation files; split it")
-    if own:
-        found = coco.read(files, [own]) if own.lower().endswith(".json") else yolo.read(files, yolo.find(files), own)
+    if is_annotation_file:
+        folder = path.absolute().parent
+        files = Files(folder.parent if folder.name.lower() == "annotations" else folder)
+        found = _read_file(files, path.absolute().relative_to(files.root).as_posix())
     else:
+        files = Files(path)
         found = _read_folder(files)
     if found.format == "unlabelled" and not required:
         return None
@@ -61,23 +58,44 @@ def read_boxes(data: str | Path, *, required: bool = False) -> Annotated | None:
     return _gathered(files, found)
 
 
+def _check_file_size(path: Path) -> None:
+    if path.stat().st_size > MAX_JSON_BYTES:
+        raise InputError(f"{path} is over the limit of 1 GB for annotation files; split it")
+
+
+def _read_file(files: Files, path: str) -> Reading:
+    _check_file_size(files.root / path)
+    if path.lower().endswith(".json"):
+        return coco.read(files, [path])
+    return yolo.read(files, yolo.find(files), path)
+
+
 def _read_folder(files: Files) -> Reading:
     """Exports often hold the same labels in two formats, and then the first counts."""
-    offers = [(reader, paths) for reader in (coco, voc, yolo) if (paths := reader.find(files))]
-    if not offers:
+    for path in files.ending(".json"):
+        _check_file_size(files.root / path)
+    formats = []
+    for reader in (coco, voc, yolo):
+        paths = reader.find(files)
+        if paths:
+            formats.append((reader, paths))
+    if not formats:
         for path in files.ending("annotations.xml"):
             if b"<box " in (files.root / path).read_bytes():
                 raise InputError(f"{files.root / path} is CVAT's own format; export COCO, YOLO or PASCAL VOC")
         return Reading("unlabelled")
-    found = offers[0][0].read(files, offers[0][1])
-    for _, paths in offers[1:]:
-        if (images := set(filter(None, map(files.beside, paths)))) and not images & found.boxes.keys():
+    reader, paths = formats[0]
+    found = reader.read(files, paths)
+    for _, paths in formats[1:]:
+        images = {files.beside(path) for path in paths} - {None}
+        if images and images.isdisjoint(found.boxes):
             raise InputError(f"{files.root} mixes {found.format} with another format ({paths[0]}); export all alike")
     return found
 
 
 def _check_orientation(root: Path, found: Reading) -> None:
-    for image, (width, height) in list(found.sizes.items())[:: len(found.sizes) // _SIZES_CHECKED + 1]:
+    stride = len(found.sizes) // _SIZES_CHECKED + 1
+    for image, (width, height) in list(found.sizes.items())[::stride]:
         if width != height and upright_size(root / image) == (height, width):
             raise InputError(
                 f"{root / image} is {height:g} x {width:g} when turned upright by its EXIF tag, but its boxes are for "
@@ -85,19 +103,25 @@ def _check_orientation(root: Path, found: Reading) -> None:
             )
 
 
+def _split_of_folder(image: str) -> str:
+    for folder in key(image)[:-1]:
+        split = split_named(folder)
+        if split:
+            return split
+    return "train"
+
+
 def _gathered(files: Files, found: Reading) -> Annotated:
     kept = {image: usable(boxes, str(files.root / image)) for image, boxes in found.boxes.items()}
     notes = []
-    if cut := [image for image in kept if len(kept[image]) < len(found.boxes[image])]:
+    cut = [image for image in kept if len(kept[image]) < len(found.boxes[image])]
+    if cut:
         count = sum(len(found.boxes[image]) - len(kept[image]) for image in cut)
         notes.append(f"Left out: {count} boxes with no area inside their image, first in {cut[0]}")
     if found.orphans:
         notes.append(f"Left out: {len(found.orphans)} labels whose image is missing, first {found.orphans[0]}")
     seen = sorted({box.name for boxes in kept.values() for box in boxes}, key=natural_order)
-    splits = [
-        found.splits.get(image) or next(filter(None, map(split_named, key(image)[:-1])), "train")
-        for image in files.images
-    ]
+    splits = [found.splits.get(image) or _split_of_folder(image) for image in files.images]
     frame = pd.DataFrame({"image": files.images, "split": splits}, index=files.images)
     boxes = [kept.get(image) for image in files.images]
     classes = list(dict.fromkeys(found.classes + seen))
@@ -107,15 +131,17 @@ def _gathered(files: Files, found: Reading) -> Annotated:
 def labelled_rows(data: Annotated) -> tuple[np.ndarray, list[str]]:
     """Which images have a known answer, and notes on the rest. YOLO tools write no file for an empty frame."""
     frame = data.table.frame
-    missing, unused = np.array([boxes is None for boxes in data.boxes]), (frame["split"] == "unused").to_numpy()
+    missing = np.array([boxes is None for boxes in data.boxes])
+    unused = (frame["split"] == "unused").to_numpy()
     labelled_splits = frame["split"][~missing].unique()  # A split without any label file was never labelled.
     empty = missing & ~unused & frame["split"].isin(labelled_splits).to_numpy() & (data.format == "YOLO")
-    fates = {
+    rows_by_note = {
         "Taken as empty: {} images without a label": empty,
         "Left out: {} images without a label": missing & ~empty,
         "Left out: {} images that no list in ImageSets/Main names": unused & ~missing,
     }
-    notes = [
-        f"{text.format(rows.sum())}, first {frame.index[rows.argmax()]}" for text, rows in fates.items() if rows.any()
-    ]
+    notes = []
+    for text, rows in rows_by_note.items():
+        if rows.any():
+            notes.append(f"{text.format(rows.sum())}, first {frame.index[rows.argmax()]}")
     return (~missing | empty) & ~unused, notes

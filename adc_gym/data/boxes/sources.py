@@ -24,7 +24,8 @@ def image_sources(paths: Sequence[str], pattern: str | None, table: str | Path |
 
 
 def _folder(path: str) -> str:
-    return "/".join(part for part in key(path)[:-1] if not split_named(part) and part != "default") or ONLY_SOURCE
+    folders = [folder for folder in key(path)[:-1] if not split_named(folder) and folder != "default"]
+    return "/".join(folders) or ONLY_SOURCE
 
 
 def _matches(paths: Sequence[str], pattern: str) -> list[str]:
@@ -32,10 +33,13 @@ def _matches(paths: Sequence[str], pattern: str) -> list[str]:
         compiled = re.compile(pattern)
     except re.error as error:
         raise InputError(f"the source pattern {pattern!r} is not a regular expression: {error}") from error
+    spans_folders = "/" in pattern.replace("[^/", "")
+    group = 1 if compiled.groups else 0
     found = []
     for path in paths:
-        match = compiled.search(path if "/" in pattern.replace("[^/", "") else basename(path))
-        if not match or not (name := match[min(compiled.groups, 1)]):
+        match = compiled.search(path if spans_folders else basename(path))
+        name = match[group] if match else None
+        if not name:
             raise InputError(f"the source pattern {pattern!r} finds nothing in {path}")
         found.append(name)
     return found
@@ -43,15 +47,26 @@ def _matches(paths: Sequence[str], pattern: str) -> list[str]:
 
 def _looked_up(names: Sequence[str], data: str | Path | pd.DataFrame) -> list[str]:
     table = read_table(data, ["image", "source"])
-    keys, values = (to_text(table.column(name)).fillna("") for name in ("image", "source"))
+    image_cells = to_text(table.column("image")).fillna("")
+    source_cells = to_text(table.column("source")).fillna("")
     sources: dict[tuple[str, ...], str] = {}
-    for row, (name, source) in enumerate(zip(keys, values, strict=True)):
-        if source and sources.setdefault(key(name), source) != source:
-            raise InputError(f"{table.place('source', row)}: {name!r} is already in {sources[key(name)]!r}")
-    found = {}
-    for name in dict.fromkeys(names):
-        forms = [parts[start:] for parts in (key(name), key(splitext(name)[0])) for start in range(len(parts))]
-        found[name] = next((sources[form] for form in forms if form in sources), "")
-    if missing := [name for name, source in found.items() if not source]:
+    for row, (name, source) in enumerate(zip(image_cells, source_cells, strict=True)):
+        if not source:
+            continue
+        earlier = sources.setdefault(key(name), source)
+        if earlier != source:
+            raise InputError(f"{table.place('source', row)}: {name!r} is already in {earlier!r}")
+    found = {name: _source_of(name, sources) for name in dict.fromkeys(names)}
+    missing = [name for name, source in found.items() if not source]
+    if missing:
         raise InputError(f"{table.name} gives no source for {listed(missing, 3)}")
     return [found[name] for name in names]
+
+
+def _source_of(name: str, sources: dict[tuple[str, ...], str]) -> str:
+    """By the longest ending of the path that is listed, with its suffix or else without. Empty if none is."""
+    for parts in (key(name), key(splitext(name)[0])):
+        for start in range(len(parts)):
+            if parts[start:] in sources:
+                return sources[parts[start:]]
+    return ""

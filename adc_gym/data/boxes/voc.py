@@ -4,47 +4,57 @@ from itertools import islice
 from posixpath import basename, splitext
 from xml.etree import ElementTree
 
-from adc_gym.data.boxes.box import DIFFICULT, Box
+from adc_gym.data.boxes.box import DIFFICULT, ORDINARY, Box
 from adc_gym.data.boxes.files import Files, Reading, key, split_named
 from adc_gym.data.images import upright_size
 from adc_gym.data.parsing import parsing
+
+_FILES_CHECKED = 20
 
 
 def find(files: Files) -> list[str]:
     """The first few files with an image decide whether the XML files are VOC's."""
     paths = files.ending(".xml")
-    first = islice(filter(files.owner, paths), 20)
+    first = islice(filter(files.owner, paths), _FILES_CHECKED)
     return paths if any(b"<annotation" in (files.root / path).read_bytes() for path in first) else []
 
 
 def read(files: Files, paths: list[str]) -> Reading:
     found = Reading("VOC")
     for path in paths:
-        if not (image := files.owner(path)):
+        image = files.owner(path)
+        if not image:
             found.orphans.append(path)
             continue
         with parsing(files.root / path, "VOC XML"):
             root = ElementTree.parse(files.root / path).getroot()
-            stated = float(root.findtext("size/width") or 0), float(root.findtext("size/height") or 0)
-            found.sizes[image] = size = stated if min(stated) > 0 else upright_size(files.root / image)
+            width = float(root.findtext("size/width") or 0)
+            height = float(root.findtext("size/height") or 0)
+            size = (width, height) if min(width, height) > 0 else upright_size(files.root / image)
+            found.sizes[image] = size
             # PASCAL numbers pixels from 1 and includes both ends. Annotation tools write plain coordinates.
-            first = float("VOC20" in (root.findtext("source/database") or ""))
-            found.add(image, [_box(each, size, first) for each in root.findall("object[bndbox]")], files.root / path)
+            first_pixel = 1 if "VOC20" in (root.findtext("source/database") or "") else 0
+            boxes = [_box(element, size, first_pixel) for element in root.findall("object[bndbox]")]
+            found.add(image, boxes, files.root / path)
     found.splits = _splits(files)
     return found
 
 
-def _box(element: ElementTree.Element, size: tuple[float, float], first: float) -> Box:
-    texts = {tag: element.findtext(tag) for tag in ("name", "bndbox/xmin", "bndbox/ymin", "bndbox/xmax", "bndbox/ymax")}
-    if missing := [tag for tag, text in texts.items() if not (text or "").strip()]:
-        raise KeyError(missing[0])
-    name, *corners = map(str, texts.values())
+def _box(element: ElementTree.Element, size: tuple[float, float], first_pixel: int) -> Box:
+    name = _required_text(element, "name")
+    corners = [_required_text(element, f"bndbox/{tag}") for tag in ("xmin", "ymin", "xmax", "ymax")]
     left, top, right, bottom = map(float, corners)
-    flag = DIFFICULT * ((element.findtext("difficult") or "").strip().lower() in ("1", "true"))
+    place = (left - first_pixel, top - first_pixel, right - left + first_pixel, bottom - top + first_pixel)
+    is_difficult = (element.findtext("difficult") or "").strip().lower() in ("1", "true")
     degrees = float(element.findtext("attributes/attribute[name='rotation']/value") or 0)
-    return Box.from_pixels(
-        name, (left - first, top - first, right - left + first, bottom - top + first), size, flag, degrees
-    )
+    return Box.from_pixels(name, place, size, DIFFICULT if is_difficult else ORDINARY, degrees)
+
+
+def _required_text(element: ElementTree.Element, tag: str) -> str:
+    text = element.findtext(tag) or ""
+    if not text.strip():
+        raise KeyError(tag)
+    return text
 
 
 def _splits(files: Files) -> dict[str, str]:
@@ -52,9 +62,10 @@ def _splits(files: Files) -> dict[str, str]:
     splits: dict[str, str] = {}
     by_stem = {key(splitext(image)[0]): image for image in files.images}
     for path in files.ending(".txt"):
-        base, found, _ = path.partition("ImageSets/Main/")
+        base, marker, _ = path.partition("ImageSets/Main/")
         name = splitext(basename(path))[0]
-        if found and (split := split_named(name) or (name == "default" and "train")):
+        split = "train" if name == "default" else split_named(name)
+        if marker and split:
             if name == "train":
                 splits = {image: "unused" for image in files.images if image.startswith(base)} | splits
             with parsing(files.root / path, "a list of images"):
