@@ -44,7 +44,9 @@ def to_codes(column: pd.Series) -> tuple[np.ndarray, list[str]]:
     if text.dropna().str.fullmatch(r"-?\d+([.,]0{1,2})?").all():  # A spreadsheet may write 1 as 1.0.
         text = text.str.replace(r"[.,]0+$", "", regex=True)
     names = sorted(set(text.dropna()), key=natural_order)
-    return np.append(pd.Index(names).get_indexer(text), -1)[codes], names
+    distinct_codes = pd.Index(names).get_indexer(text)
+    # `factorize` gives a missing cell the code -1, which picks the entry appended here.
+    return np.append(distinct_codes, -1)[codes], names
 
 
 def natural_order(name: str) -> list[tuple[int, str]]:
@@ -54,9 +56,9 @@ def natural_order(name: str) -> list[tuple[int, str]]:
 
 def _number_text(column: pd.Series) -> pd.Series:
     text = to_text(column)
-    return (
-        text.mask(text.str.lower().isin(_NO_NUMBER)).str.replace(_DECORATION, "", regex=True).str.replace("\u2212", "-")
-    )
+    text = text.mask(text.str.lower().isin(_NO_NUMBER))
+    text = text.str.replace(_DECORATION, "", regex=True)
+    return text.str.replace("\N{MINUS SIGN}", "-")
 
 
 def share_of_numbers(column: pd.Series) -> float:
@@ -74,11 +76,11 @@ def to_numbers(table: Table, name: str, hint: str | None = None) -> tuple[np.nda
         hint: The mark that this column had before. It settles numbers that read both ways.
     """
     column = table.column(name)
-    values, mark = (
-        (column.to_numpy(float, na_value=np.nan), None)
-        if is_numeric_dtype(column)
-        else _parse_numbers(table, name, hint)
-    )
+    if is_numeric_dtype(column):
+        values = column.to_numpy(float, na_value=np.nan)
+        mark = None
+    else:
+        values, mark = _parse_numbers(table, name, hint)
     if np.isinf(values).any():
         raise InputError(f"{table.place(name, int(np.isinf(values).argmax()))}: the value is infinite")
     return values, mark
@@ -107,8 +109,10 @@ def _parse_numbers(table: Table, name: str, hint: str | None) -> tuple[np.ndarra
             f"{table.place(name, row)}: {column.iloc[row]!r} may have a decimal mark or a thousands "
             "separator; pass --decimal , or --decimal ."
         )
-    plain = text.str.replace("," if mark == "." else ".", "").str.replace(",", ".").str.removeprefix("+")
-    return plain.astype("float64[pyarrow]").to_numpy(float, na_value=np.nan), None if either else mark
+    thousands = "," if mark == "." else "."
+    plain = text.str.replace(thousands, "").str.replace(",", ".").str.removeprefix("+")
+    values = plain.astype("float64[pyarrow]").to_numpy(float, na_value=np.nan)
+    return values, None if either else mark
 
 
 def share_of_dates(text: pd.Series) -> float:
@@ -124,13 +128,17 @@ def to_days(table: Table, name: str, hint: str | None = None) -> tuple[np.ndarra
     text = to_text(table.column(name))
     read: Any = partial(pd.to_datetime, text, utc=True, errors="coerce")
     readings = {"ISO8601": read(format="ISO8601")}
-    if readings["ISO8601"].count() < text.count() and not (first := text.dropna().iloc[0])[:4].isdigit():
-        with warnings.catch_warnings(action="ignore"):  # pandas warns when only the other order fits.
-            forms = {guess_datetime_format(first, dayfirst=order) for order in (False, True)}
-        readings |= {form: read(format=form) for form in filter(None, forms)}
+    if readings["ISO8601"].count() < text.count():
+        first = text.dropna().iloc[0]
+        starts_with_year = first[:4].isdigit()
+        if not starts_with_year:
+            with warnings.catch_warnings(action="ignore"):  # pandas warns when only the other order fits.
+                forms = {guess_datetime_format(first, dayfirst=order) for order in (False, True)}
+            readings |= {form: read(format=form) for form in forms if form}
     form = max(readings, key=lambda each: (readings[each].count(), each == hint))
     dates = readings[form]
-    if (bad := (dates.isna() & text.notna()).to_numpy(bool)).any():
+    bad = (dates.isna() & text.notna()).to_numpy(bool)
+    if bad.any():
         row = int(bad.argmax())
         raise InputError(f"{table.place(name, row)}: {text.iloc[row]!r} is not a date like 2024-01-31")
     if form != hint and any(other.count() == dates.count() and not other.equals(dates) for other in readings.values()):
@@ -138,7 +146,8 @@ def to_days(table: Table, name: str, hint: str | None = None) -> tuple[np.ndarra
             f"{table.place(name, 0)}: in {text.iloc[0]!r} the day or the month may come first; "
             f"write dates like 2024-01-31, or pass --columns '{name}=ignore'"
         )
-    return ((dates - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1)).to_numpy(float, na_value=np.nan), form
+    days = (dates - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1)
+    return days.to_numpy(float, na_value=np.nan), form
 
 
 def missing_labels(column: pd.Series) -> np.ndarray:

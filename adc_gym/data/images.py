@@ -17,6 +17,8 @@ from adc_gym.errors import InputError
 MAX_IMAGES = 2_000_000
 SUFFIXES = (".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
 _UNREADABLE = (OSError, SyntaxError, ValueError, Image.DecompressionBombError)
+_SIDEWAYS_ORIENTATIONS = (5, 6, 7, 8)  # The EXIF values that swap width and height.
+_16_TO_8_BITS = 65535 // 255
 SPLIT_NAMES = {
     **dict.fromkeys(["train", "training", "pool"], "train"),
     **dict.fromkeys(["val", "valid", "validation", "dev"], "validation"),
@@ -37,7 +39,8 @@ class ImageColumn:
 
     def __init__(self, table: Table, name: str) -> None:
         self._table = Table(table.column(name).to_frame(), table.name, table.folder.absolute())
-        self._name, self._cells = name, self._table.frame[name].array
+        self._name = name
+        self._cells = self._table.frame[name].array
 
     def __len__(self) -> int:
         return len(self._cells)
@@ -46,14 +49,15 @@ class ImageColumn:
         """The path as the table gives it, or else the row's number."""
         cell = self._cells[row]
         cell = cell.get("path") if isinstance(cell, dict) else cell
-        return (
-            str(cell).strip().replace("\\", "/") if isinstance(cell, str | Path) else str(self._table.frame.index[row])
-        )
+        if isinstance(cell, str | Path):
+            return str(cell).strip().replace("\\", "/")
+        return str(self._table.frame.index[row])
 
     def check_files(self) -> None:
         """Report a missing file before any training starts."""
         for row in range(len(self)):
-            if isinstance(source := self.source(row), io.BytesIO | Image.Image):
+            source = self.source(row)
+            if isinstance(source, io.BytesIO | Image.Image):
                 return
             if not os.path.isfile(source):
                 raise InputError(f"{self._table.place(self._name, row)}: there is no image {source}")
@@ -91,7 +95,7 @@ class ImageColumn:
 
 def _to_rgb(image: Image.Image) -> Image.Image:
     if image.mode.startswith("I"):  # Pillow would clip 16-bit values at 255.
-        image = Image.fromarray((np.asarray(image) // 257).clip(0, 255).astype(np.uint8))
+        image = Image.fromarray((np.asarray(image) // _16_TO_8_BITS).clip(0, 255).astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("RGB")
@@ -102,7 +106,7 @@ def upright_size(path: Path) -> tuple[int, int]:
     try:
         with Image.open(path) as image:
             # The base class's method, since PNG's own decodes the pixels to look for a tag after them.
-            turned = Image.Image.getexif(image).get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+            turned = Image.Image.getexif(image).get(ExifTags.Base.Orientation) in _SIDEWAYS_ORIENTATIONS
             return (image.height, image.width) if turned and image.format != "TIFF" else image.size
     except _UNREADABLE as error:
         raise InputError(f"{path}: not a readable image ({error})") from error
@@ -113,19 +117,23 @@ def list_files(root: Path, suffixes: tuple[str, ...]) -> list[str]:
     paths: list[str] = []
     num_images = 0
     for folder, folders, files in os.walk(root, followlinks=True):
-        if folder != str(root) and ("campaign.db" in files or ("settings.json" in files and "runs" in folders)):
+        is_campaign = "campaign.db" in files
+        is_comparison = "settings.json" in files and "runs" in folders
+        if folder != str(root) and (is_campaign or is_comparison):
             folders.clear()  # One of our own, with copies of the images.
             continue
         folders[:] = [name for name in folders if not name.startswith((".", "__MACOSX", "@eaDir"))]
         prefix = "".join(f"{part}/" for part in Path(folder).relative_to(root).parts)
         paths += [prefix + name for name in files if name.lower().endswith(suffixes) and name[0] != "."]
-        if (num_images := num_images + sum(name.lower().endswith(SUFFIXES) for name in files)) > MAX_IMAGES:
+        num_images += sum(name.lower().endswith(SUFFIXES) for name in files)
+        if num_images > MAX_IMAGES:
             raise InputError(f"{root} holds more than the limit of {MAX_IMAGES:,} images")
     return sorted(paths)
 
 
 def list_images(root: Path) -> list[str]:
-    if not (paths := list_files(root, SUFFIXES)):
+    paths = list_files(root, SUFFIXES)
+    if not paths:
         raise InputError(f"{root} holds no images ({', '.join(SUFFIXES)})")
     return paths
 
@@ -136,11 +144,18 @@ def read_folder(root: Path) -> Table:
     depths = paths.str.count("/")
     depth = int(depths.mode().iloc[-1])
     if (depths != depth).any():
-        odd, usual = paths[depths != depth].iloc[0], paths[depths == depth].iloc[0]
+        odd = paths[depths != depth].iloc[0]
+        usual = paths[depths == depth].iloc[0]
         raise InputError(f"{root / odd} lies at another depth than most images, such as {usual}; move it")
     parts = paths.str.split("/", expand=True).iloc[:, :depth]
-    split = ["split"] if depth > 1 and parts[0].str.lower().isin(SPLIT_NAMES).all() else []
-    if depth - len(split) not in (1, 2):
+    columns = []
+    if depth > 1 and parts[0].str.lower().isin(SPLIT_NAMES).all():
+        columns.append("split")
+    levels_left = depth - len(columns)
+    if levels_left not in (1, 2):
         raise InputError(f"{root / paths[0]}: lay the folder out as class/file or source/class/file")
-    frame = parts.set_axis(split + ["source", "label"][len(split) - depth :], axis=1).assign(image=paths)
+    if levels_left == 2:
+        columns.append("source")
+    columns.append("label")
+    frame = parts.set_axis(columns, axis=1).assign(image=paths)
     return Table(frame.set_axis(pd.Index(paths), axis=0), str(root), root)

@@ -5,5 +5,5 @@ import numpy as np
 
 def ragged_range(lengths: np.ndarray) -> np.ndarray:
     """`range(n)` for each length, joined: [2, 3] gives [0, 1, 0, 1, 2]."""
-    ends = lengths.cumsum()
-    return np.arange(lengths.sum()) - (ends - lengths).repeat(lengths)
+    starts = lengths.cumsum() - lengths
+    return np.arange(lengths.sum()) - starts.repeat(lengths)

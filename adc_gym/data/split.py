@@ -10,6 +10,8 @@ from torch import Tensor
 
 from adc_gym.data.ragged import ragged_range
 
+_LEAST_SAMPLE_PER_SOURCE = 10
+
 
 class Rows(Protocol):
     """Anything that gives a stacked array or tensor for an array of ids: an array, or a lazy reader."""
@@ -47,7 +49,9 @@ class Split:
 
     def sample(self, size: int) -> "Split":
         """About `size` items, evenly from the sources and always the same."""
-        return self.subset(self.ranks < max(size // (self.sources.max() + 1), 10))
+        num_sources = self.sources.max() + 1
+        per_source = max(size // num_sources, _LEAST_SAMPLE_PER_SOURCE)
+        return self.subset(self.ranks < per_source)
 
     def loaded(self, device: torch.device) -> "Split":
         """The same items read once, with their inputs on the device."""
@@ -62,7 +66,8 @@ class Split:
     def hold_out(self, share: float, most: float = np.inf) -> tuple["Split", "Split"]:
         """Split off a share of every source, always the same items. A source of one item keeps it."""
         sizes = np.bincount(self.sources)
-        held = self.ranks < np.minimum(np.ceil(share * sizes), sizes - 1).clip(max=most)[self.sources]
+        num_held = np.minimum(np.ceil(share * sizes), sizes - 1).clip(max=most)
+        held = self.ranks < num_held[self.sources]
         return self.subset(~held), self.subset(held)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -23,6 +23,9 @@ MAX_PARQUET_BYTES = 8 * 2**30  # Uncompressed.
 MAX_ROWS = 20_000_000
 MAX_COLUMNS = 10_000
 _HEADER_WITHIN = 30  # Lines.
+_HEADER_CHARACTERS = 2**20  # At most, in those lines.
+_CSV_BLOCK_BYTES = 2**24
+_JSON_CHUNK_ROWS = 50_000
 _DELIMITED = (".csv", ".tsv", ".txt")
 
 
@@ -128,13 +131,14 @@ def _read_delimited(path: Path, expected: Collection[str], encoding: str) -> Tab
     del text
     frame = _parse(path, body, header, separator, quoted=True)
     # Many TSV files have no quoting, so a text that starts with a quotation mark swallows the rows after it.
-    if (
-        separator == "\t"
-        and b'"' in body
-        and any(cells.str.contains(r"(?s)\t.*\n|\n.*\t").any() for _, cells in frame.items())
-    ):
+    if separator == "\t" and b'"' in body and _has_swallowed_rows(frame):
         frame = _parse(path, body, header, separator, quoted=False)
     return Table(frame, str(path), path.parent, semicolons=separator == ";")
+
+
+def _has_swallowed_rows(frame: pd.DataFrame) -> bool:
+    """Whether a cell holds both a tab and a line break."""
+    return any(cells.str.contains(r"(?s)\t.*\n|\n.*\t").any() for _, cells in frame.items())
 
 
 def _parse(path: Path, body: bytes, header: list[str], separator: str, *, quoted: bool) -> pd.DataFrame:
@@ -149,10 +153,10 @@ def _parse(path: Path, body: bytes, header: list[str], separator: str, *, quoted
     try:
         table = pyarrow.csv.read_csv(
             pa.BufferReader(body),
-            pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=2**24),
+            pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=_CSV_BLOCK_BYTES),
             pyarrow.csv.ParseOptions(
                 delimiter=separator,
-                quote_char=quoted and '"',
+                quote_char='"' if quoted else False,
                 newlines_in_values=True,
                 ignore_empty_lines=False,
                 invalid_row_handler=on_odd_row,
@@ -167,33 +171,47 @@ def _parse(path: Path, body: bytes, header: list[str], separator: str, *, quoted
             f"of {len(header)} ({listed(header)})"
         ) from error
     frame = table.to_pandas(types_mapper=lambda _: pd.StringDtype("pyarrow"))
-    frame.index = np.delete(np.arange(1, len(frame) + len(odd) + 1), [row.number - 1 for row in odd])
+    row_numbers = np.arange(1, len(frame) + len(odd) + 1)
+    frame.index = np.delete(row_numbers, [row.number - 1 for row in odd])
     blank = frame
     for name in names:
         blank = blank[blank[name].str.strip() == ""]
-    return (frame.drop(blank.index) if len(blank) else frame).set_axis(header, axis=1)
+    if len(blank):
+        frame = frame.drop(blank.index)
+    return frame.set_axis(header, axis=1)
 
 
-def _find_header(text: str, expected: Collection[str]) -> tuple[int, list[str], str]:
-    """Where the rows start, the column names and the separator.
+class _Header(NamedTuple):
+    end: int  # Where the rows start.
+    names: list[str]
+    separator: str
 
-    The header is the first line that splits into the most expected names; failing any, into several cells.
-    """
-    head, wanted, readings = io.StringIO(text[: 2**20]), {name.casefold() for name in expected}, []
+
+def _find_header(text: str, expected: Collection[str]) -> _Header:
+    """The first line that splits into the most expected names; failing any, into several cells."""
+    head = io.StringIO(text[:_HEADER_CHARACTERS])
+    wanted = {name.casefold() for name in expected}
+    best = _Header(0, [""], ",")
+    best_rank = None
     for line in islice(iter(head.readline, ""), _HEADER_WITHIN):
+        end = head.tell()
         for separator in ",;\t|":
             cells = [cell.strip() for cell in next(csv.reader([line], delimiter=separator), [])]
             filled = {cell.casefold() for cell in cells if cell}
-            rank = len(wanted & filled), min(len(filled), 2), -head.tell(), len(cells)
-            readings.append((rank, (head.tell(), cells or [""], separator)))
-    return max(readings, key=lambda each: each[0])[1] if readings else (0, [""], ",")
+            num_expected = len(wanted & filled)
+            # Ties go to a line of several cells, then to the earlier line, then to the separator that gives most cells.
+            rank = (num_expected, min(len(filled), 2), -end, len(cells))
+            if best_rank is None or rank > best_rank:
+                best = _Header(end, cells or [""], separator)
+                best_rank = rank
+    return best
 
 
 def _json_chunks(path: Path, lines: Iterator[str]) -> Iterator[pd.DataFrame]:
     """In chunks, so that only a few rows at a time exist as Python objects."""
     numbered = ((number, line) for number, line in enumerate(lines, 1) if line.strip())
     yield pd.DataFrame()
-    while chunk := list(islice(numbered, 50_000)):
+    while chunk := list(islice(numbered, _JSON_CHUNK_ROWS)):
         records = []
         for number, line in chunk:
             try:
@@ -206,11 +224,14 @@ def _json_chunks(path: Path, lines: Iterator[str]) -> Iterator[pd.DataFrame]:
 def _read_parquet(path: Path) -> Table:
     metadata = pyarrow.parquet.read_metadata(path)
     _check_size(str(path), metadata.num_rows, metadata.num_columns)
-    if sum(metadata.row_group(i).total_byte_size for i in range(metadata.num_row_groups)) > MAX_PARQUET_BYTES:
+    num_bytes = sum(metadata.row_group(group).total_byte_size for group in range(metadata.num_row_groups))
+    if num_bytes > MAX_PARQUET_BYTES:
         raise InputError(f"{path} is over the limit of 8 GB uncompressed; sample it, or store images as paths")
     table = pyarrow.parquet.read_table(path)
-    hub = json.loads((table.schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
-    names = {column: spec["names"] for column, spec in hub.items() if isinstance(spec, dict) and "names" in spec}
+    schema_metadata = table.schema.metadata or {}
+    hugging_face = json.loads(schema_metadata.get(b"huggingface", "{}"))
+    features = hugging_face.get("info", {}).get("features", {})
+    names = {column: spec["names"] for column, spec in features.items() if isinstance(spec, dict) and "names" in spec}
     frame = table.to_pandas(types_mapper=pd.ArrowDtype, ignore_metadata=True)
     frame.index += 1
     return Table(frame, str(path), path.parent, class_names=names)

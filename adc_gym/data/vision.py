@@ -37,8 +37,11 @@ def read_split(dataset: str, data_dir: str | Path | None, *, train: bool) -> tup
         raise InputError(f"could not read or download {dataset} ({cause}); put {files} in {root / folder}") from error
     images = np.asarray(data.data)
     if dataset == "SVHN":
-        labels, classes = data.labels, [str(digit) for digit in range(10)]
+        labels = data.labels
+        classes = [str(digit) for digit in range(10)]
     else:
-        images = images.transpose(0, 3, 1, 2) if images.ndim == 4 else images[:, None]
-        labels, classes = np.asarray(data.targets), [name.split(" - ")[0] for name in data.classes]
+        is_colour = images.ndim == 4
+        images = images.transpose(0, 3, 1, 2) if is_colour else images[:, None]
+        labels = np.asarray(data.targets)
+        classes = [name.split(" - ")[0] for name in data.classes]
     return Split(images, labels, np.arange(len(labels)), labels), classes
