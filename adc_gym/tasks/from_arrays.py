@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -18,6 +18,17 @@ from adc_gym.data.split import Split, as_tensor
 from adc_gym.errors import InputError
 from adc_gym.tasks.assemble import TaskOptions, assemble
 from adc_gym.tasks.task import Task
+
+_MOST_CHANNELS = 4
+_TARGETS_CHECKED = 50
+
+
+class _Part(NamedTuple):
+    """The pool or the test set, as the caller gave it."""
+
+    inputs: Any
+    labels: Any
+    sources: Any
 
 
 def task_from_arrays(
@@ -35,20 +46,26 @@ def task_from_arrays(
     chosen = TaskOptions(**options)
     if chosen.backbone:
         raise InputError(f"unknown model {chosen.backbone!r} for arrays; pass a factory, or use task_from_table")
-    parts = [(inputs, labels, sources), *([test] if test else [])]
-    arrays = [_as_rows(each[0]) for each in parts]
-    for rows, (_, *others) in zip(arrays, parts, strict=True):
-        if {len(other) for other in others} != {len(rows)} or not len(rows):
-            raise InputError(f"there are {len(rows)} inputs, {len(others[0])} labels and {len(others[1])} sources")
+    parts = [_Part(inputs, labels, sources)]
+    if test:
+        parts.append(_Part(*test))
+    arrays = [_as_rows(part.inputs) for part in parts]
+    for rows, part in zip(arrays, parts, strict=True):
+        if len(part.labels) != len(rows) or len(part.sources) != len(rows) or not len(rows):
+            raise InputError(f"there are {len(rows)} inputs, {len(part.labels)} labels and {len(part.sources)} sources")
     encoder = None if chosen.has_own_model or chosen.model in ("mlp", "linear") else _image_layout(arrays[0])
-    source_codes, source_names = _codes("source", np.concatenate([_numpy(each[2]) for each in parts]))
-    targets, classes = _targets(np.concatenate([_numpy(each[1]) for each in parts]), chosen, arrays[0])
+    all_sources = np.concatenate([_numpy(part.sources) for part in parts])
+    source_codes, source_names = _codes("source", all_sources)
+    all_labels = np.concatenate([_numpy(part.labels) for part in parts])
+    targets, classes = _targets(all_labels, chosen, arrays[0])
 
     if test:
         chosen.refuse_test_share()
-    splits, start = [], 0
+    splits = []
+    start = 0
     for rows in arrays:
-        own = slice(start, start := start + len(rows))
+        own = slice(start, start + len(rows))
+        start += len(rows)
         encoded = encoder.encode(rows) if encoder else rows
         splits.append(Split(encoded, targets[own], np.arange(len(rows)), source_codes[own]))
     pool, held = splits if test else chosen.hold_out(splits[0])
@@ -63,8 +80,12 @@ def task_from_dataset(
     The labels are read from `dataset.targets` if those agree with a sample of the items, and otherwise
     in one pass over the items.
     """
-    held = None if test is None else (*_unpack(test[0]), test[1])
-    return task_from_arrays(*_unpack(dataset), sources, test=held, **options)
+    held = None
+    if test is not None:
+        test_inputs, test_labels = _unpack(test[0])
+        held = (test_inputs, test_labels, test[1])
+    inputs, labels = _unpack(dataset)
+    return task_from_arrays(inputs, labels, sources, test=held, **options)
 
 
 @dataclass(frozen=True)
@@ -77,7 +98,8 @@ class _DatasetInputs:
     def __getitem__(self, ids: np.ndarray) -> torch.Tensor:
         items = [self.dataset[index][0] for index in ids.tolist()]
         tensors = [pil_to_tensor(item) if isinstance(item, Image.Image) else as_tensor(item) for item in items]
-        if len(shapes := {tuple(tensor.shape) for tensor in tensors}) > 1:
+        shapes = {tuple(tensor.shape) for tensor in tensors}
+        if len(shapes) > 1:
             raise InputError(f"the dataset's inputs differ in shape ({sorted(shapes)[:2]}); resize or pad them")
         return torch.stack(tensors)
 
@@ -87,12 +109,17 @@ def _unpack(dataset: Any) -> tuple[Any, Any]:
         return dataset.tensors[0], dataset.tensors[1]
     labels = getattr(dataset, "targets", ())
     with torch.random.fork_rng(devices=[]):
-        sample = range(0, len(dataset), len(dataset) // 50 + 1)  # `__getitem__` may remap the targets.
-        if len(labels) != len(dataset) or not all(
-            np.array_equal(_numpy(dataset[i][1]), _numpy(labels[i])) for i in sample
-        ):
+        if not _targets_agree(dataset, labels):
             labels = [_numpy(dataset[index][1]) for index in range(len(dataset))]
     return _DatasetInputs(dataset), labels
+
+
+def _targets_agree(dataset: Any, targets: Any) -> bool:
+    """Checked on a sample of the items, since `__getitem__` may remap the targets."""
+    if len(targets) != len(dataset):
+        return False
+    sample = range(0, len(dataset), len(dataset) // _TARGETS_CHECKED + 1)
+    return all(np.array_equal(_numpy(dataset[index][1]), _numpy(targets[index])) for index in sample)
 
 
 def _numpy(values: Any) -> np.ndarray:
@@ -114,7 +141,11 @@ def _image_layout(rows: Any) -> ArrayEncoder | None:
     shape: Any = getattr(rows, "shape", ())
     if len(shape) == 3 and rows.dtype in (np.uint8, torch.uint8):
         return ArrayEncoder("HW")
-    return ArrayEncoder("HWC") if len(shape) == 4 and shape[3] <= 4 < shape[1] else None
+    if len(shape) == 4:
+        _, height, _, channels = shape
+        if channels <= _MOST_CHANNELS and height > _MOST_CHANNELS:
+            return ArrayEncoder("HWC")
+    return None
 
 
 def _codes(role: str, values: np.ndarray) -> tuple[np.ndarray, list[str]]:
@@ -131,8 +162,9 @@ def _targets(labels: np.ndarray, options: TaskOptions, inputs: Any) -> tuple[np.
     if whole and labels.shape[1:] == (1,):
         labels = labels[:, 0]
     perceptual = getattr(inputs, "ndim", 4) > 2 or options.has_own_model
-    classes = looks_like_classes(labels, perceptual=perceptual) if whole else labels.dtype.kind != "f"
-    if (options.kind or ("classification" if classes else "regression")) == "regression":
+    are_classes = looks_like_classes(labels, perceptual=perceptual) if whole else labels.dtype.kind != "f"
+    guessed_kind = "classification" if are_classes else "regression"
+    if (options.kind or guessed_kind) == "regression":
         values = labels.astype(np.float32)
         if not np.isfinite(values).all():
             raise InputError(f"the label of item {np.argwhere(~np.isfinite(values))[0, 0]} is not a finite number")
@@ -140,4 +172,6 @@ def _targets(labels: np.ndarray, options: TaskOptions, inputs: Any) -> tuple[np.
     if whole and options.has_own_model and labels.min() >= 0 and labels.max() < MAX_CLASSES:
         return labels.astype(np.int64), tuple(range(labels.max() + 1))  # The model's own output indices.
     codes, names = _codes("label", labels)
-    return codes, (False, True) if labels.dtype == bool and len(names) == 2 else class_values(names)
+    if labels.dtype == bool and len(names) == 2:
+        return codes, (False, True)
+    return codes, class_values(names)

@@ -34,7 +34,10 @@ LEAST_OBJECTS = 20  # A class with fewer among a source's test images is left ou
 
 def source_of(boxes: Sequence[Box]) -> int:
     """-1 for an image without objects."""
-    return next((code for code, names in enumerate(SOURCES.values()) if any(box.name in names for box in boxes)), -1)
+    for code, names in enumerate(SOURCES.values()):
+        if any(box.name in names for box in boxes):
+            return code
+    return -1
 
 
 def make(data_dir: str | Path | None, model: Any = None, image_size: int | None = None) -> Task:
@@ -47,15 +50,20 @@ def make(data_dir: str | Path | None, model: Any = None, image_size: int | None 
         raise InputError(f"{folder} has classes that are not VOC's ({listed(unknown, 3)}); open it with --data")
     boxes = [each or [] for each in data.boxes]
     sources = np.array([source_of(each) for each in boxes])
-    rows = labelled_rows(data)[0] & (sources >= 0)
-    encoder, notes = square_images(image_size), list(data.notes)
+    labelled, _ = labelled_rows(data)
+    rows = labelled & (sources >= 0)
+    encoder = square_images(image_size)
+    notes = list(data.notes)
     items = Split(encoder.encode(data.table, None), BoxRows(boxes, CLASSES), np.flatnonzero(rows), sources[rows])
     pool, test = split_by_column(data.table.rows(rows), "split", items, notes)
     for code, name in enumerate(SOURCES):
-        scored = scored_classes(test.take_labels(np.flatnonzero(test.sources == code)), LEAST_OBJECTS)
-        few = f" (none has {LEAST_OBJECTS} objects)" * (max(scored.values(), default=0) < LEAST_OBJECTS)
+        labels = test.take_labels(np.flatnonzero(test.sources == code))
+        scored = scored_classes(labels, LEAST_OBJECTS)
+        most_objects = max(scored.values(), default=0)
+        few = f" (none has {LEAST_OBJECTS} objects)" if most_objects < LEAST_OBJECTS else ""
         notes.append(f"Scored in {name}{few}: {', '.join(CLASSES[each] for each in scored)}")
     metric = Metric("mAP@50", partial(mean_average_precision, least_objects=LEAST_OBJECTS))
     paper = CAMERA_SCHEDULE | {"budget": 3000, "thawed_slowdown": 2}
-    options, objective = TaskOptions(name="voc", model=model), Detection(metric, classes=CLASSES)
+    options = TaskOptions(name="voc", model=model)
+    objective = Detection(metric, classes=CLASSES)
     return detection_task(options, data.table, pool, test, list(SOURCES), objective, encoder, paper, notes)

@@ -18,7 +18,9 @@ from adc_gym.tasks.task import Task
 from adc_gym.tasks.vqa.objective import Answering
 
 SOURCES = ("yes/no", "number", "other")
-_QUESTIONS, _ANSWERS = "v2_OpenEnded_mscoco_train2014_questions.json", "v2_mscoco_train2014_annotations.json"
+_QUESTIONS = "v2_OpenEnded_mscoco_train2014_questions.json"
+_ANSWERS = "v2_mscoco_train2014_annotations.json"
+_IMAGES_PER_TEST_IMAGE = 5
 _MOST_TEST_IMAGES = 600
 # The paper gives the budget alone. The rest are our choices.
 _SCHEDULE = {"budget": 1000, "steps": 1000, "purchase_size": 8, "buy_every": 8, "refresh_every": 8, "subset_size": 32}
@@ -54,13 +56,18 @@ def make(
     device: str | None = None,
 ) -> Task:
     name = str(Path(model).absolute()) if Path(model).is_dir() else model  # A saved model must find it from anywhere.
-    table, encoder = read(data_root(data_dir) / "vqav2"), QuestionEncoder(name, image_size)
-    frame, sizes = table.frame, {"prompt_length": encoder.prompt_length, "end_token": encoder.end_token}
+    table = read(data_root(data_dir) / "vqav2")
+    encoder = QuestionEncoder(name, image_size)
+    frame = table.frame
+    sizes = {"prompt_length": encoder.prompt_length, "end_token": encoder.end_token}
     labels = encoder.answers(frame["answer"].tolist())
     items = Split(encoder.encode(table, device), labels, np.arange(len(frame)), frame["source"].to_numpy())
-    owners, images = pd.factorize(frame["image"], sort=True)
-    held = np.random.default_rng(0).permutation(len(images))[owners] < min(len(images) / 5, _MOST_TEST_IMAGES)
-    pool, test = items.subset(~held), items.subset(held)
+    image_of_question, images = pd.factorize(frame["image"], sort=True)
+    image_ranks = np.random.default_rng(0).permutation(len(images))
+    num_test_images = min(len(images) / _IMAGES_PER_TEST_IMAGE, _MOST_TEST_IMAGES)
+    held = image_ranks[image_of_question] < num_test_images
+    pool = items.subset(~held)
+    test = items.subset(held)
     check_splits(pool, test, SOURCES)
     return Task(
         "vqa",

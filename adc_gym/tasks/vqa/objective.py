@@ -8,10 +8,14 @@ from torch import Tensor
 
 from adc_gym.tasks.objectives import Loss, Metric, Objective, bounded
 
+# The last axis of the outputs.
+_LOSS = 0
+_IS_CORRECT = 1
+
 
 def answer_losses(outputs: Tensor, labels: Tensor) -> Tensor:
     """The mean over an answer's tokens, and the one that ends it."""
-    return outputs[..., 0].sum(1) / (labels >= 0).sum(1)
+    return outputs[..., _LOSS].sum(1) / (labels >= 0).sum(1)
 
 
 def _words(labels: Tensor) -> Tensor:
@@ -20,7 +24,7 @@ def _words(labels: Tensor) -> Tensor:
 
 
 def token_accuracy(outputs: Tensor, labels: Tensor) -> Tensor:
-    return outputs[..., 1][_words(labels)].double().mean()
+    return outputs[..., _IS_CORRECT][_words(labels)].double().mean()
 
 
 @dataclass(frozen=True)
@@ -35,7 +39,8 @@ class Answering(Objective):
 
     def assess(self, outputs: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         words = _words(labels)
-        return answer_losses(outputs, labels), (bounded(outputs[..., 0]) * words).sum(1) / words.sum(1).clamp(min=1)
+        difficulty = (bounded(outputs[..., _LOSS]) * words).sum(1) / words.sum(1).clamp(min=1)
+        return answer_losses(outputs, labels), difficulty
 
     def chance_losses(self, outputs: Tensor, labels: Tensor, others: Tensor) -> None:
         return None
