@@ -12,7 +12,8 @@ _PROPOSALS = 256
 def gradients(candidates: Candidates) -> Points:
     """An item's gradient is (probabilities - one-hot of the likeliest class) x features."""
     probabilities = candidates.probabilities()
-    errors = probabilities.scatter_add(1, probabilities.argmax(1, keepdim=True), -torch.ones_like(probabilities[:, :1]))
+    likeliest = probabilities.argmax(1, keepdim=True)
+    errors = probabilities.scatter_add(1, likeliest, -torch.ones_like(probabilities[:, :1]))
     return Points(errors, candidates.features())
 
 
@@ -24,20 +25,25 @@ def make(candidates: Candidates, count: int, rng: np.random.Generator) -> list[i
     """
     points = gradients(candidates)
     nearest = torch.full_like(points.norms, torch.inf)
-    picks: list[int] = []
-    new = [int(points.norms.argmax())]
-    while len(picks := picks + new) < count:
-        points.approach(nearest, points[new])
-        nearest[new] = 0
-        old = nearest.double().cpu().numpy()
-        if not old.any():  # Only duplicates are left.
-            return picks + rng.permutation(np.setdiff1d(np.arange(len(old)), picks))[: count - len(picks)].tolist()
-        proposals = rng.choice(len(old), _PROPOSALS, p=old / old.sum())
+    picks = [int(points.norms.argmax())]
+    new_picks = picks.copy()
+    while len(picks) < count:
+        points.approach(nearest, points[new_picks])
+        nearest[new_picks] = 0
+        old_distances = nearest.double().cpu().numpy()
+        if not old_distances.any():  # Only duplicates are left.
+            unpicked = np.setdiff1d(np.arange(len(old_distances)), picks)
+            return picks + rng.permutation(unpicked)[: count - len(picks)].tolist()
+        proposals = rng.choice(len(old_distances), _PROPOSALS, p=old_distances / old_distances.sum())
         proposed = points[proposals.tolist()]
-        between = proposed.distances(proposed).cpu().numpy() * (proposals[:, None] != proposals)
-        true, bars, new = old[proposals], rng.random(_PROPOSALS) * old[proposals], []
+        are_different = proposals[:, None] != proposals
+        between = proposed.distances(proposed).cpu().numpy() * are_different
+        distances = old_distances[proposals]
+        thresholds = rng.random(_PROPOSALS) * distances
+        new_picks = []
         for index, item in enumerate(proposals.tolist()):
-            if true[index] > bars[index] and len(picks) + len(new) < count:
-                new.append(item)
-                true = np.minimum(true, between[index])
+            if distances[index] > thresholds[index] and len(picks) + len(new_picks) < count:
+                new_picks.append(item)
+                distances = np.minimum(distances, between[index])
+        picks += new_picks
     return picks

@@ -11,4 +11,6 @@ def make(candidates: Candidates, count: int, rng: np.random.Generator) -> Tensor
     samples = candidates.samples()
     if len(candidates) > 1 and all(sample.equal(samples[0]) for sample in samples[1:]):
         raise InputError("BALD needs samples that differ, but all are the same; the model has nothing random in it")
-    return highest(entropy(samples.mean(0)) - sum(map(entropy, samples)) / len(samples), count)
+    entropy_of_mean = entropy(samples.mean(0))
+    mean_entropy = sum(entropy(sample) for sample in samples) / len(samples)
+    return highest(entropy_of_mean - mean_entropy, count)

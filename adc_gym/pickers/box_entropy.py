@@ -7,10 +7,12 @@ from torch import Tensor
 from adc_gym.pickers._candidates import Candidates, entropy, highest
 
 _LEAST_SCORE = 0.1  # Every image has many faint detections, which would drown the doubtful ones.
+_TIE_BREAK_WEIGHT = 1e-3
 
 
 def make(candidates: Candidates, count: int, rng: np.random.Generator) -> Tensor:
     scores = candidates.confidences()
-    doubts = entropy(torch.stack([scores, 1 - scores], 2))
-    # The first term ranks the images of a model that is not yet sure of anything.
-    return highest(1e-3 * doubts.amax(1) + (doubts * (scores >= _LEAST_SCORE)).sum(1), count)
+    entropies = entropy(torch.stack([scores, 1 - scores], 2))
+    total = (entropies * (scores >= _LEAST_SCORE)).sum(1)
+    tie_break = _TIE_BREAK_WEIGHT * entropies.amax(1)  # Ranks the images of a model not yet sure of anything.
+    return highest(tie_break + total, count)

@@ -9,4 +9,6 @@ from adc_gym.pickers._candidates import Candidates, highest
 def make(candidates: Candidates, count: int, rng: np.random.Generator) -> Tensor:
     probabilities = candidates.probabilities()
     first, likeliest = probabilities.max(1, keepdim=True)
-    return highest(probabilities.scatter(1, likeliest, 0).amax(1) - first[:, 0], count)
+    second = probabilities.scatter(1, likeliest, 0).amax(1)
+    margins = first[:, 0] - second
+    return highest(-margins, count)

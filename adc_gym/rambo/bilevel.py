@@ -18,21 +18,31 @@ def hypergradient(
 
     By the implicit function theorem it is -(d2 inner / dh dw) H^-1 (d outer / dw), with H the inner Hessian.
     """
-    weights, hyperparameters = weights.detach().requires_grad_(), hyperparameters.detach().requires_grad_()
-    (slope,) = grad(inner(weights, hyperparameters), weights, create_graph=True)
-    (target,) = grad(outer(weights), weights)
-    solution = _conjugate_gradient(lambda v: grad(slope, weights, v, retain_graph=True)[0], target, num_iterations)
-    return -grad(slope, hyperparameters, solution)[0]
+    weights = weights.detach().requires_grad_()
+    hyperparameters = hyperparameters.detach().requires_grad_()
+    (inner_gradient,) = grad(inner(weights, hyperparameters), weights, create_graph=True)
+    (outer_gradient,) = grad(outer(weights), weights)
+
+    def hessian_product(vector: Tensor) -> Tensor:
+        return grad(inner_gradient, weights, vector, retain_graph=True)[0]
+
+    solution = _conjugate_gradient(hessian_product, outer_gradient, num_iterations)
+    return -grad(inner_gradient, hyperparameters, solution)[0]
 
 
 def _conjugate_gradient(multiply: Callable[[Tensor], Tensor], target: Tensor, num_iterations: int) -> Tensor:
     """Stops at a direction without upward curvature, which a network short of its minimum can have."""
-    solution, residual, direction = torch.zeros_like(target), target, target
+    solution = torch.zeros_like(target)
+    residual = target
+    direction = target
     for _ in range(num_iterations):
-        product, size = multiply(direction), residual @ residual
-        if not (curvature := direction @ product) > 0:
+        product = multiply(direction)
+        squared_norm = residual @ residual
+        curvature = direction @ product
+        if not curvature > 0:  # Also when it is NaN.
             break
-        solution = solution + size / curvature * direction
-        residual = residual - size / curvature * product
-        direction = residual + (residual @ residual) / size * direction
+        step_size = squared_norm / curvature
+        solution = solution + step_size * direction
+        residual = residual - step_size * product
+        direction = residual + (residual @ residual) / squared_norm * direction
     return solution

@@ -3,6 +3,8 @@
 import numpy as np
 
 _MOST_POINTS = 400  # Per side. The exact solver's time grows faster than the product of the two.
+_MOST_ITERATIONS = 10**7
+_OPTIMAL = 1  # The solver's result code.
 
 
 def transport_distances(
@@ -22,9 +24,11 @@ def transport_distances(
     costs = ot.dist(points[order].astype(float), targets.astype(float))
     distances = []
     for subset in members[:, order]:
-        # At its iteration cap the solver only warns and returns a wrong cost, so the log is checked.
-        distance, log = ot.emd2([], [], costs[np.flatnonzero(subset)[:_MOST_POINTS]], numItermax=10**7, log=True)
-        if log["result_code"] != 1:
+        rows = np.flatnonzero(subset)[:_MOST_POINTS]
+        # Empty weights mean uniform mass.
+        distance, log = ot.emd2([], [], costs[rows], numItermax=_MOST_ITERATIONS, log=True)
+        # At its iteration cap the solver only warns and returns a wrong cost.
+        if log["result_code"] != _OPTIMAL:
             raise RuntimeError(f"the transport solver failed: {log['warning']}")
         distances.append(distance)
     return np.array(distances)
