@@ -24,5 +24,7 @@ def to_csv(table: pd.DataFrame, *, mark: bool = False) -> bytes:
 def _safe(column: pd.Series) -> pd.Series:
     if pd.api.types.is_numeric_dtype(column):
         return column
-    suspect = column.astype("string[pyarrow]").str.match(r"[^0-9A-Za-z]").fillna(False).to_numpy(bool)
-    return column.astype(object).mask(suspect, column[suspect].astype(object).map(as_text))
+    starts_with_symbol = column.astype("string[pyarrow]").str.match(r"[^0-9A-Za-z]")
+    suspect = starts_with_symbol.fillna(False).to_numpy(bool)
+    escaped = column[suspect].astype(object).map(as_text)
+    return column.astype(object).mask(suspect, escaped)

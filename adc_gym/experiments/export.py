@@ -30,8 +30,9 @@ def export_collected(task: AnyTask, result: Result, folder: str | Path, format: 
 
 def _images(task: Task, items: Split, split: str) -> list[LabelledImage]:
     assert isinstance(items.inputs, Pixels) and isinstance(items.labels, BoxRows)
-    images, boxes = items.inputs.images, items.labels.boxes
-    return [
-        LabelledImage(Path(str(images.source(id))), images.name(id), task.source_names[source], split, boxes(id))
-        for id, source in zip(items.ids.tolist(), items.sources.tolist(), strict=True)
-    ]
+    images = items.inputs.images
+    labelled = []
+    for id, source in zip(items.ids.tolist(), items.sources.tolist(), strict=True):
+        file = Path(str(images.source(id)))
+        labelled.append(LabelledImage(file, images.name(id), task.source_names[source], split, items.labels.boxes(id)))
+    return labelled

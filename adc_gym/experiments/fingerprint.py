@@ -64,11 +64,17 @@ def _essence(thing: Any, depth: int) -> Any:
     if inspect.isfunction(thing):
         used = inspect.getclosurevars(thing)
         return [source, _essence([thing.__defaults__, used.nonlocals, used.globals], min(depth, 3))]
-    if definition is thing or definition.__module__.partition(".")[0] in _LIBRARIES:
-        return [source, None if definition is thing else _essence(getattr(thing, "__dict__", {}), depth)]
+    if definition is thing:
+        return [source, None]
+    attributes = _essence(getattr(thing, "__dict__", {}), depth)
+    package = definition.__module__.partition(".")[0]
+    if package in _LIBRARIES:
+        return [source, attributes]
     # The user's own class: its methods may read constants and helpers from their module.
-    members = [each for base in type(thing).__mro__ for each in vars(base).values() if inspect.isfunction(each)]
-    return [source, _essence(getattr(thing, "__dict__", {}), depth), _essence(members, depth)]
+    methods = []
+    for base in type(thing).__mro__:
+        methods += [member for member in vars(base).values() if inspect.isfunction(member)]
+    return [source, attributes, _essence(methods, depth)]
 
 
 @cache
@@ -83,6 +89,8 @@ def _source(definition: Any) -> str:
 
 def _contents(split: Split) -> list[Any]:
     """Every id, source and label. Inputs that are read lazily are sampled."""
-    sample = np.unique(np.linspace(0, len(split) - 1, 32).astype(int))
+    sample_size = 32
+    sample = np.unique(np.linspace(0, len(split) - 1, sample_size).astype(int))
     inputs = split.inputs if isinstance(split.inputs, np.ndarray) else split.take_inputs(sample).cpu().numpy()
-    return [split.ids, split.sources, split.take_labels(np.arange(len(split))).numpy(), inputs]
+    labels = split.take_labels(np.arange(len(split))).numpy()
+    return [split.ids, split.sources, labels, inputs]

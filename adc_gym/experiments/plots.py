@@ -43,10 +43,18 @@ def plot_worst(comparison: Comparison, path: Path) -> None:
     """Over several budgets, a point is a complete run. At one budget, points follow the runs' progress."""
     table = comparison.table
     complete = table["budget"].nunique() > 1
-    curves = [point | {"agent": result.agent} for result in comparison.results for point in result.curve]
+    if complete:
+        points = table
+        along = "budget"
+    else:
+        curves = []
+        for result in comparison.results:
+            curves += [point | {"agent": result.agent} for point in result.curve]
+        points = pd.DataFrame(curves)
+        along = "step"
     with figure(path) as (axes,):
-        for agent, points in (table if complete else pd.DataFrame(curves)).groupby("agent", sort=False):
-            draw_band(axes, points, "budget" if complete else "step", "spent", "worst", str(agent))
+        for agent, own_points in points.groupby("agent", sort=False):
+            draw_band(axes, own_points, along, "spent", "worst", str(agent))
         unit = "labels" if (table["labels"] == table["spent"]).all() else "budget"
         axes.set_xlabel(f"{unit} spent" + (" (a complete run at each point)" if complete else " so far"))
         axes.set(ylabel=f"worst source's {comparison.task.metric.name}", title=comparison.task.name)
@@ -54,14 +62,19 @@ def plot_worst(comparison: Comparison, path: Path) -> None:
 
 
 def draw_allocation(axes: Axes, comparison: Comparison) -> None:
-    table, names = comparison.table, comparison.task.source_names
+    table = comparison.table
+    names = comparison.task.source_names
     largest = table[table["budget"] == table["budget"].max()]
     counts = largest.groupby("agent", sort=False)[[f"labels:{name}" for name in names]].mean()
-    width, places = 0.8 / len(counts), np.arange(len(names))
+    group_width = 0.8
+    bar_width = group_width / len(counts)
+    centres = np.arange(len(names))
     for index, (agent, row) in enumerate(counts.iterrows()):
-        axes.bar(places - 0.4 + (index + 0.5) * width, row, width, label=agent)
-    every = -(-len(names) // 40)
-    axes.set_xticks(places[::every], [name[:24] for name in names[::every]], rotation=45, ha="right")
+        axes.bar(centres - group_width / 2 + (index + 0.5) * bar_width, row, bar_width, label=agent)
+    most_ticks = 40
+    most_letters = 24
+    every = int(np.ceil(len(names) / most_ticks))
+    axes.set_xticks(centres[::every], [name[:most_letters] for name in names[::every]], rotation=45, ha="right")
     axes.set(ylabel="labels bought", title=comparison.task.name)
     axes.legend()
 

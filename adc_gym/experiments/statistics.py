@@ -24,5 +24,7 @@ def interval(values: ArrayLike) -> Interval:
     if len(sample) < 2 or not np.isfinite(sample).all():
         with np.errstate(invalid="ignore"):
             return Interval(float(sample.mean()), math.nan)
-    error = sample.std(ddof=1) / math.sqrt(len(sample))
-    return Interval(float(sample.mean()), float(stdtrit(len(sample) - 1, 0.975) * error))
+    standard_error = sample.std(ddof=1) / math.sqrt(len(sample))
+    degrees_of_freedom = len(sample) - 1
+    t_quantile = stdtrit(degrees_of_freedom, 0.975)
+    return Interval(float(sample.mean()), float(t_quantile * standard_error))
