@@ -9,10 +9,12 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from adc_gym.budget import to_amount
-from adc_gym.campaign import folders, handout, ledger, report, setting, stocking, tables
-from adc_gym.campaign.intake import ReadOptions, read_pool
+from adc_gym.campaign import configuration, recording
+from adc_gym.campaign.io import exports, image_folders, report, write_batch
+from adc_gym.campaign.io.insert_items import insert_items
+from adc_gym.campaign.io.read_labels import LabelReader
+from adc_gym.campaign.io.read_pool import ReadOptions, read_pool
 from adc_gym.campaign.items import fetch
-from adc_gym.campaign.returns import Returns
 from adc_gym.campaign.status import Status, is_behind, kept_estimates
 from adc_gym.campaign.store import Setup, Store, transaction
 from adc_gym.data.tables import Data, listed
@@ -97,15 +99,15 @@ class Campaign:
             require_choice("kind", kind, ["classification", "regression", "detection"])
         reading = _take_read_options(options, ["classes", "agent", "picker", "model", "updates"])
         inherited = {name: getattr(reading, name) for name in _INHERITED}
-        setup = setting.changed(Setup(kind or "", [], 0, seed=seed, reading=inherited), budget=budget, **options)
-        intake = read_pool(data, setup, reading, Path(folder).expanduser())
-        setting.check_classes(intake.setup)
-        intake = with_encoder(intake, image_size)
+        setup = configuration.changed(Setup(kind or "", [], 0, seed=seed, reading=inherited), budget=budget, **options)
+        pool = read_pool(data, setup, reading, Path(folder).expanduser())
+        configuration.check_classes(pool.setup)
+        pool = with_encoder(pool, image_size)
         with transaction(Path(folder).expanduser(), create=True) as store:
-            store.setup = setup = intake.setup
+            store.setup = setup = pool.setup
             store.record("started", json.dumps({"budget": to_amount(setup.budget), "classes": setup.classes}))
-            notes = stocking.stock(store, intake, reading.id_column, prices or {})
-            setting.check_learning(store)
+            notes = insert_items(store, pool, reading.id_column, prices or {})
+            configuration.check_learning(store)
         campaign = cls(folder, device=device)
         inputs = ", ".join(f"{name} ({kind})" for name, kind in setup.columns.items())
         classes = f" of {listed(setup.classes, 12)}" * bool(setup.classes)
@@ -119,9 +121,9 @@ class Campaign:
         with transaction(self.folder, write=True) as store:
             given = {name: value for name, value in options.items() if value is not None}
             reading = _take_read_options(store.setup.reading | given)
-            intake = with_encoder(read_pool(data, store.setup, reading, self.folder), None)
-            store.setup = intake.setup
-            notes = stocking.stock(store, intake, reading.id_column, prices or {})
+            pool = with_encoder(read_pool(data, store.setup, reading, self.folder), None)
+            store.setup = pool.setup
+            notes = insert_items(store, pool, reading.id_column, prices or {})
         return self._learn(Receipt(notes))
 
     def set(
@@ -132,18 +134,18 @@ class Campaign:
 
         with transaction(self.folder, write=True) as store:
             if images is not None:
-                folders.relocate(store, Path(images).expanduser())
+                image_folders.relocate(store, Path(images).expanduser())
             old = store.setup
-            store.setup = new = with_backbone(setting.changed(old, **changes))
-            setting.check_classes(new)
-            setting.set_prices(store, prices or {})
+            store.setup = new = with_backbone(configuration.changed(old, **changes))
+            configuration.check_classes(new)
+            configuration.set_prices(store, prices or {})
             retrain = (old.classes, old.model, old.updates) != (new.classes, new.model, new.updates)
             if new != old:
                 given = {name: value for name, value in changes.items() if value is not None}
                 store.record("changed training" if retrain else "changed settings", str(given))
             if retrain or new.picker != old.picker:
-                setting.check_learning(store)
-            ledger.check_budget(store)
+                configuration.check_learning(store)
+            recording.check_budget(store)
         return self._learn(Receipt([])) if retrain else Receipt([])
 
     def next(
@@ -158,48 +160,50 @@ class Campaign:
         from adc_gym.campaign.request import request
 
         require_count("count", count)
-        with handout.writing(out, format) as write, transaction(self.folder, write=True) as store:
+        with write_batch.writing(out, format) as write, transaction(self.folder, write=True) as store:
             made = request(store, int(count), scores, self._device)
             notes = made.notes + write(store, made.items)
-            table = handout.with_ids(store, fetch(store, sorted(made.items), images=False)).assign(label=None)
+            table = write_batch.with_ids(store, fetch(store, sorted(made.items), images=False)).assign(label=None)
         return Batch(made.batch, table, made.counts, made.reasons, notes)
 
     def rewrite(self, out: str | Path, batch: int | None = None, *, format: str | None = None) -> Receipt:
         """Write the items still out in one batch, or in all, again."""
-        with handout.writing(out, format) as write, transaction(self.folder) as store:
-            return Receipt(write(store, ledger.outstanding(store, batch)))
+        with write_batch.writing(out, format) as write, transaction(self.folder) as store:
+            return Receipt(write(store, recording.outstanding(store, batch)))
 
     def release(self, batch: int | None = None) -> Receipt:
         """Return the items still out in one batch, or in all, to the pool, and their cost to the budget."""
         with transaction(self.folder, write=True) as store:
-            return Receipt([f"Released {ledger.release(store, batch)} items"])
+            return Receipt([f"Released {recording.release(store, batch)} items"])
 
     def add(self, data: Data, *, revert: bool = False, train: bool = True, **options: Any) -> Receipt:
         """Record a file of labels, whole or not at all, and then train.
 
         Args:
             revert: Whether to take a label that an item had before it was corrected.
-            **options: `encoding`, `decimal` and `accept_empty`; see `Returns`.
+            **options: `encoding`, `decimal` and `accept_empty`; see `LabelReader`.
         """
         with transaction(self.folder, write=True) as store:
             returns, origin = (
-                Returns(store, **options),
+                LabelReader(store, **options),
                 "a DataFrame" if isinstance(data, pd.DataFrame) else Path(data).name,
             )
             if not (answers := returns.read(data)):
                 raise InputError(f"{origin} speaks of no item")
-            counts = ledger.accept(store, answers, origin, revert=revert)
-        receipt = Receipt([ledger.summary(counts), *returns.notes], {name: counts[name] for name in ledger.OUTCOMES})
+            counts = recording.accept(store, answers, origin, revert=revert)
+        receipt = Receipt(
+            [recording.summary(counts), *returns.notes], {name: counts[name] for name in recording.OUTCOMES}
+        )
         return self._learn(receipt) if train else receipt
 
     def skip(self, ids: Sequence[str]) -> Receipt:
         """Never ask for these items or train on them, say because their images are damaged. Any label stays."""
         with transaction(self.folder, write=True) as store:
-            answers = Returns(store).read(
+            answers = LabelReader(store).read(
                 pd.DataFrame({"item_id": [ids] if isinstance(ids, str) else list(ids), "label": "(skip)"})
             )
-            skipped = ledger.accept(store, answers, "skip")["skipped"]
-            unused = ledger.set_aside(store, [answer.item for answer in answers])
+            skipped = recording.accept(store, answers, "skip")["skipped"]
+            unused = recording.set_aside(store, [answer.item for answer in answers])
         return Receipt([f"{skipped} skipped, {unused} with a label set aside"])
 
     def status(self) -> Status:
@@ -235,17 +239,17 @@ class Campaign:
     def labels(self) -> pd.DataFrame:
         """The labelled items: `item_id`, `source`, their own columns and `label`."""
         with transaction(self.folder) as store:
-            return tables.item_table(store, only_labelled=True)
+            return exports.item_table(store, only_labelled=True)
 
     def items(self) -> pd.DataFrame:
         """The same for all items, with their `state`."""
         with transaction(self.folder) as store:
-            return tables.item_table(store, only_labelled=False)
+            return exports.item_table(store, only_labelled=False)
 
     def history(self) -> pd.DataFrame:
         """Every change, oldest first."""
         with transaction(self.folder) as store:
-            return tables.history_table(store)
+            return exports.history_table(store)
 
     def export(self, what: str, out: str | Path, *, format: str = "coco") -> None:
         """Write `labels`, `items` or `history` to a .csv, or the `model` or boxed `labels` to a folder."""
@@ -257,16 +261,16 @@ class Campaign:
             if what == "model":
                 _write_model(store, path)
             elif path.suffix.lower() == ".csv":
-                handout.check_replaceable(store, path)
+                write_batch.check_replaceable(store, path)
                 table = (
-                    tables.history_table(store)
+                    exports.history_table(store)
                     if what == "history"
-                    else tables.item_table(store, only_labelled=what == "labels")
+                    else exports.item_table(store, only_labelled=what == "labels")
                 )
                 labels = table["label"].map(lambda label: json.dumps(label) if isinstance(label, list) else label)
                 write_atomically(path, to_csv(table.assign(label=labels), mark=True))
             elif what == "labels":
-                tables.export_labelled_images(store, path, format)
+                exports.export_labelled_images(store, path, format)
             else:
                 raise InputError(f"{path} must end in .csv")
 

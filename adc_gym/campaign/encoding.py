@@ -4,20 +4,20 @@ from dataclasses import replace
 
 import numpy as np
 
-from adc_gym.campaign.intake import Intake
+from adc_gym.campaign.io.read_pool import Pool
 from adc_gym.campaign.store import Setup
 from adc_gym.data.encoders import MAX_CATEGORIES, TableEncoder, encoder_to_json, fit_encoder, square_images
 from adc_gym.errors import InputError
 from adc_gym.tasks.assemble import TaskOptions
 
 
-def with_encoder(intake: Intake, image_size: int | None) -> Intake:
+def with_encoder(pool: Pool, image_size: int | None) -> Pool:
     """The first pool fixes how inputs are scaled. Later ones may add categories."""
 
-    setup, rows = intake.setup, np.arange(len(intake.table))
+    setup, rows = pool.setup, np.arange(len(pool.table))
     if "categories" in setup.encoder:
         kinds = dict.fromkeys(setup.encoder["categories"], "categorical")
-        found = TableEncoder.fit(intake.table, rows, kinds, None).categories
+        found = TableEncoder.fit(pool.table, rows, kinds, None).categories
         joined = {
             name: list(dict.fromkeys(old + found[name]))[:MAX_CATEGORIES]
             for name, old in setup.encoder["categories"].items()
@@ -28,8 +28,8 @@ def with_encoder(intake: Intake, image_size: int | None) -> Intake:
     elif setup.kind == "detection":
         encoder = encoder_to_json(square_images(image_size))
     else:
-        encoder = encoder_to_json(fit_encoder(intake.table, rows, setup.columns, image_size, _backbone(setup)))
-    return replace(intake, setup=replace(setup, encoder=encoder))
+        encoder = encoder_to_json(fit_encoder(pool.table, rows, setup.columns, image_size, _backbone(setup)))
+    return replace(pool, setup=replace(setup, encoder=encoder))
 
 
 def with_backbone(setup: Setup) -> Setup:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from adc_gym.campaign import folders
+from adc_gym.campaign.io import image_folders
 from adc_gym.campaign.store import Store
 from adc_gym.data.tables import Table
 
@@ -47,7 +47,7 @@ def fetch(store: Store, numbers: Sequence[int], *, images: bool = True) -> Items
         shown.append(cells)
         inputs.append(pd.DataFrame({name: (parsed if name in parsed else cells)[name] for name in setup.columns}))
         if images and (image := setup.image_column):
-            root = folders.find(store, part)
+            root = image_folders.find(store, part)
             paths: list[Any] = [blob or str(root / path) for path, blob in zip(cells[image], own["image"], strict=True)]
             inputs[-1][image] = pd.Series(paths, own.index, object)
     frames = [pd.concat(each or [pd.DataFrame(columns=list(setup.columns))]).sort_index() for each in (shown, inputs)]

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from adc_gym.campaign.ledger import SKIP
+from adc_gym.campaign.recording import SKIP
 from adc_gym.campaign.store import Setup
 from adc_gym.data.boxes.box import Box, usable
 from adc_gym.data.cells import to_numbers, to_text

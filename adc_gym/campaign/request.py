@@ -6,10 +6,10 @@ import numpy as np
 import torch
 
 from adc_gym.arrivals import shortlist_size
-from adc_gym.campaign import ledger, scoring
+from adc_gym.campaign import recording, scoring
 from adc_gym.campaign.allocation import allocate, reasons
+from adc_gym.campaign.io.read_scores import Predictions, take_scores
 from adc_gym.campaign.items import fetch, labelled
-from adc_gym.campaign.own_scores import Predictions, take_scores
 from adc_gym.campaign.status import current_estimates, is_behind
 from adc_gym.campaign.store import Store
 from adc_gym.campaign.training import stored_model
@@ -31,7 +31,7 @@ class Request:
 
 
 def request(store: Store, count: int, scores: Data | None, device: str | None) -> Request:
-    setup, accounts = store.setup, ledger.Accounts.of(store)
+    setup, accounts = store.setup, recording.Accounts.of(store)
     predictions, notes = (None, []) if scores is None else take_scores(store, scores)
     if resumed := scores is None and setup.model != "none" and store.fact("by losses"):
         store.set_fact("by losses", False)
@@ -60,7 +60,7 @@ def request(store: Store, count: int, scores: Data | None, device: str | None) -
             )
             drawn, picked = chooser.choose(np.setdiff1d(own, taken), int(amounts[source]))
             items, random = items + drawn + picked, random + [True] * len(drawn) + [False] * len(picked)
-    batch = ledger.issue(store, items, random)
+    batch = recording.issue(store, items, random)
     store.execute_many("DELETE FROM scores WHERE item = ?", [(item,) for item in items])
     if predictions:
         predictions.keep(store, np.array(items))

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from adc_gym.budget import to_amount
-from adc_gym.campaign.ledger import Accounts
+from adc_gym.campaign.recording import Accounts
 from adc_gym.campaign.store import Store
 
 _ENOUGH = 30  # Items.

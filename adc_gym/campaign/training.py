@@ -44,7 +44,7 @@ def make_task(setup: Setup, items: Items, labels: Sequence[Any], device: str | N
 
 
 @dataclass(frozen=True)
-class _Lesson:
+class _TrainingJob:
     setup: Setup
     task: Task
     trust: np.ndarray
@@ -83,9 +83,9 @@ def train(folder: Path, device: str | None) -> None:
         )
     with PrivateRandomness(setup.seed, torch.device("cpu")).active():
         trust = np.array([trusted.get(number, 1.0) for number in numbers])
-        lesson = _Lesson(setup, make_task(setup, items, labels, device), trust, device)
-        halves = lesson.across_halves() if not scored and len(numbers) > 1 else None
-        learner = lesson.fit(np.arange(len(numbers)))
+        job = _TrainingJob(setup, make_task(setup, items, labels, device), trust, device)
+        halves = job.across_halves() if not scored and len(numbers) > 1 else None
+        learner = job.fit(np.arange(len(numbers)))
     if learner.has_diverged():
         raise InputError("the model diverged")
     with transaction(folder, write=True) as store:
@@ -94,7 +94,7 @@ def train(folder: Path, device: str | None) -> None:
         if halves is not None:
             scoring.keep_outputs(store, numbers, halves, len(numbers) // 2, "halves")
             scoring.refresh(store)
-        store.execute_many("REPLACE INTO model VALUES (?, ?)", model_files(lesson.task, learner.model).items())
+        store.execute_many("REPLACE INTO model VALUES (?, ?)", model_files(job.task, learner.model).items())
         store.set_fact("model", {"revision": revision, "labels": len(numbers), "name": setup.model})
 
 
@@ -110,7 +110,7 @@ def rehearse(store: Store) -> None:
     label: Any = {"classification": setup.classes[:1], "regression": [0.0], "detection": [[]]}[setup.kind]
     with PrivateRandomness(0, torch.device("cpu")).active():
         task, rows = make_task(setup, items, label * 2, "cpu"), np.arange(2)
-        learner = _Lesson(replace(setup, updates=1), task, np.ones(2), "cpu").fit(rows)
+        learner = _TrainingJob(replace(setup, updates=1), task, np.ones(2), "cpu").fit(rows)
         apply_picker(
             get_picker(setup.picker), learner.candidates(task.pool.take_inputs, rows), 1, np.random.default_rng(0)
         )

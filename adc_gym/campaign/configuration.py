@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from adc_gym.budget import to_units
-from adc_gym.campaign import ledger
+from adc_gym.campaign import recording
 from adc_gym.campaign.labels import distinct_classes
 from adc_gym.campaign.store import Setup, Store
 from adc_gym.data.roles import MAX_CLASSES
@@ -72,6 +72,6 @@ def set_prices(store: Store, prices: Mapping[Any, float]) -> None:
         units = to_units(f"the price of {name!r}", price)
         if not store.execute("UPDATE sources SET price = ? WHERE name = ?", (units, str(name))).rowcount:
             raise InputError(
-                f"there is a price for {name!r}, but the sources are {listed(ledger.Accounts.of(store).names)}"
+                f"there is a price for {name!r}, but the sources are {listed(recording.Accounts.of(store).names)}"
             )
         store.record("changed price", f"{name}: {price}")

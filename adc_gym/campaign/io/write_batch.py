@@ -12,10 +12,11 @@ import numpy as np
 import pandas as pd
 from PIL import ExifTags, Image
 
-from adc_gym.campaign import label_studio, ledger
-from adc_gym.campaign.intake import SHARED
+from adc_gym.campaign import recording
+from adc_gym.campaign.io import label_studio
+from adc_gym.campaign.io.read_labels import LabelReader
+from adc_gym.campaign.io.read_pool import SHARED
 from adc_gym.campaign.items import Items, fetch
-from adc_gym.campaign.returns import Returns
 from adc_gym.campaign.store import Store
 from adc_gym.data.cells import to_text
 from adc_gym.data.images import SUFFIXES, ImageColumn
@@ -55,11 +56,11 @@ def check_replaceable(store: Store, out: Path) -> None:
             if archive.comment == _OUR_ZIP and all(name.lower().endswith(SUFFIXES) for name in archive.namelist()):
                 return
     try:
-        answers = Returns(store).read(out)
+        answers = LabelReader(store).read(out)
         added = _added_columns(store, out) if out.suffix.lower() == ".csv" else []
     except InputError as error:
         raise InputError(f"{out} exists and would be lost ({error}); choose another name") from error
-    if not answers or not all(ledger.is_recorded(store, answer) for answer in answers):
+    if not answers or not all(recording.is_recorded(store, answer) for answer in answers):
         raise InputError(f"{out} exists and may hold labels that were never added; add it, or choose another name")
     if added:
         raise InputError(f"{out} exists, and its column {added[0]!r} would be lost; choose another name")

@@ -12,10 +12,11 @@ import pandas as pd
 from PIL import Image
 
 from adc_gym.budget import UNIT
-from adc_gym.campaign import folders, ledger
-from adc_gym.campaign.ids import path_ids, row_digests, row_ids
-from adc_gym.campaign.intake import Intake
-from adc_gym.campaign.setting import set_prices
+from adc_gym.campaign import recording
+from adc_gym.campaign.configuration import set_prices
+from adc_gym.campaign.io import image_folders
+from adc_gym.campaign.io.ids import path_ids, row_digests, row_ids
+from adc_gym.campaign.io.read_pool import Pool
 from adc_gym.campaign.store import Store
 from adc_gym.data.cells import natural_order, to_days, to_numbers
 from adc_gym.data.images import ImageColumn
@@ -26,27 +27,29 @@ from adc_gym.errors import InputError
 _ROWS_AT_ONCE = 50_000
 
 
-def stock(store: Store, intake: Intake, id_column: str | None, prices: Mapping[Any, float]) -> list[str]:
+def insert_items(store: Store, pool: Pool, id_column: str | None, prices: Mapping[Any, float]) -> list[str]:
     """Add the items that are new, and any labels. Returns what to tell the user."""
-    table, image, part = intake.table, store.setup.image_column, store.value("SELECT count(*) FROM parts")
-    (cells, blobs), parsed = _cells(intake, image), _parsed(store, intake)
-    ids, digests = _identify(store, intake, cells, parsed, id_column, part)
+    table, image, part = pool.table, store.setup.image_column, store.value("SELECT count(*) FROM parts")
+    (cells, blobs), parsed = _cells(pool, image), _parsed(store, pool)
+    ids, digests = _identify(store, pool, cells, parsed, id_column, part)
     paths = [] if image is None else [path for path, blob in zip(cells[image], blobs, strict=True) if blob is None]
-    description = json.dumps([list(cells), list(parsed)]), folders.places(store, table.folder)
-    store.execute("INSERT INTO parts VALUES (?, ?, ?, ?)", (part, *description, folders.digests(table.folder, paths)))
+    description = json.dumps([list(cells), list(parsed)]), image_folders.places(store, table.folder)
+    store.execute(
+        "INSERT INTO parts VALUES (?, ?, ?, ?)", (part, *description, image_folders.digests(table.folder, paths))
+    )
 
     earlier = dict(store.rows("SELECT id, digest FROM items"))
     changed = [id for id, digest in zip(ids, digests, strict=True) if earlier.get(id, digest) != digest]
-    if intake.is_folder:  # A file may be mended or replaced, unless it is being or has been labelled.
+    if pool.is_folder:  # A file may be mended or replaced, unless it is being or has been labelled.
         query = "SELECT 1 FROM items JOIN states ON item = number WHERE id = ? "
         query += "AND state IN ('pending', 'labelled') AND NOT unused"
         changed = [id for id in changed if store.value(query, id)]
     if changed:
-        fix = "restore the file, or set it aside with adc campaign skip" if intake.is_folder else "give it a new id"
+        fix = "restore the file, or set it aside with adc campaign skip" if pool.is_folder else "give it a new id"
         raise InputError(f"the id {changed[0]!r} in {table.name} belongs to another item; {fix}")
     new = np.flatnonzero([id not in earlier for id in ids])
-    numbers_of_sources, fresh = _add_sources(store, set(intake.sources[new]))
-    sources = [numbers_of_sources.get(name) for name in intake.sources]
+    numbers_of_sources, fresh = _add_sources(store, set(pool.sources[new]))
+    sources = [numbers_of_sources.get(name) for name in pool.sources]
     # Shuffled, so that an item's number says nothing about it: batches come mixed, and every fourth is a fair sample.
     order = np.random.default_rng(part).permutation(new)
     for rows in np.split(order, range(_ROWS_AT_ONCE, len(order), _ROWS_AT_ONCE)):
@@ -58,11 +61,11 @@ def stock(store: Store, intake: Intake, id_column: str | None, prices: Mapping[A
     set_prices(store, prices)
 
     answers = [
-        ledger.Answer(store.value("SELECT number FROM items WHERE id = ?", id), label, f"{table.name}, {id}")
-        for id, label in zip(ids, intake.labels, strict=True)
+        recording.Answer(store.value("SELECT number FROM items WHERE id = ?", id), label, f"{table.name}, {id}")
+        for id, label in zip(ids, pool.labels, strict=True)
         if label is not None
     ]
-    outcomes = ledger.accept(store, answers, table.name)
+    outcomes = recording.accept(store, answers, table.name)
     if outcomes["corrected"]:
         raise InputError(
             f"{table.name} gives other labels to {outcomes['corrected']} items that are there already. Correct labels "
@@ -71,27 +74,27 @@ def stock(store: Store, intake: Intake, id_column: str | None, prices: Mapping[A
     store.execute("UPDATE states SET random = 1 WHERE batch IS NULL AND item > ?", [len(earlier)])
     known = f", and {len(table) - len(new):,} were there already" * (len(new) < len(table))
     more = [f"New sources: {listed(fresh, 10)}"] * bool(fresh and earlier)
-    return [*intake.notes, f"Added {len(new):,} items{known}; {ledger.summary(outcomes)}", *more]
+    return [*pool.notes, f"Added {len(new):,} items{known}; {recording.summary(outcomes)}", *more]
 
 
 def _identify(
-    store: Store, intake: Intake, cells: pd.DataFrame, parsed: pd.DataFrame, id_column: str | None, part: int
+    store: Store, pool: Pool, cells: pd.DataFrame, parsed: pd.DataFrame, id_column: str | None, part: int
 ) -> tuple[list[str], list[int]]:
     """Each item's id, and a digest by which another item that claims the id is found out."""
-    table, image = intake.table, store.setup.image_column
+    table, image = pool.table, store.setup.image_column
     rows = cells.reset_index(drop=True).assign(**{str(name): each.array for name, each in parsed.items()})
     if image:
         rows[image] = [_fingerprint(each) for each in map(ImageColumn(table, image).source, range(len(table)))]
-    if intake.is_folder:
+    if pool.is_folder:
         prefixes = store.fact("prefixes") or {}
-        known = {folders.find(store, int(number)): prefix for number, prefix in reversed(prefixes.items())}
+        known = {image_folders.find(store, int(number)): prefix for number, prefix in reversed(prefixes.items())}
         ids, prefixes[part] = path_ids(table.folder, cells[image].tolist(), dict(reversed(known.items())))
         store.set_fact("prefixes", prefixes)
         return ids, row_digests(rows).view(np.int64).tolist()
     # Columns that the first table lacked, such as notes, do not make an item new.
     first = json.loads(store.value("SELECT columns FROM parts ORDER BY number") or "[[]]")[0] or list(cells)
     rows = rows.reindex(columns=sorted({*store.setup.columns, *([] if id_column else first)}), fill_value="")
-    digests = row_digests(pd.concat([rows, pd.Series(intake.sources)], axis=1, ignore_index=True))
+    digests = row_digests(pd.concat([rows, pd.Series(pool.sources)], axis=1, ignore_index=True))
     return row_ids(table, digests, id_column), digests.view(np.int64).tolist()
 
 
@@ -106,15 +109,15 @@ def _fingerprint(image: str | io.BytesIO | Image.Image) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
-def _cells(intake: Intake, image: str | None) -> tuple[pd.DataFrame, list[bytes | None]]:
+def _cells(pool: Pool, image: str | None) -> tuple[pd.DataFrame, list[bytes | None]]:
     """Every plain column as text, and the images that the table holds itself, for which their row stands in."""
-    frame, blobs = intake.table.frame, list[bytes | None]([None]) * len(intake.table)
-    for name in intake.setup.columns:
-        intake.table.column(name)
+    frame, blobs = pool.table.frame, list[bytes | None]([None]) * len(pool.table)
+    for name in pool.setup.columns:
+        pool.table.column(name)
     plain = [name for name, column in frame.items() if name != image and not _is_nested(column)]
     cells = frame[plain].astype("string[pyarrow]").fillna("")
     if image:
-        images = ImageColumn(intake.table, image)
+        images = ImageColumn(pool.table, image)
         images.check_files()
         for row in range(len(images)):
             if isinstance(source := images.source(row), Image.Image):
@@ -128,15 +131,15 @@ def _is_nested(column: pd.Series) -> bool:
     return any(isinstance(cell, list | dict | bytes | np.ndarray) for cell in column.dropna().iloc[:1])
 
 
-def _parsed(store: Store, intake: Intake) -> pd.DataFrame:
+def _parsed(store: Store, pool: Pool) -> pd.DataFrame:
     """Numbers and dates in a plain form, since only a whole column shows how its file writes them."""
     parsed: dict[str, Any] = {}
     for name, each in store.setup.encoder.get("numbers", {}).items():
         if each["kind"] == "numeric":
-            parsed[name] = to_numbers(intake.table, name, each["form"])[0]
+            parsed[name] = to_numbers(pool.table, name, each["form"])[0]
         else:
-            parsed[name] = pd.to_datetime(to_days(intake.table, name, each["form"])[0] * 86400, unit="s")
-    return pd.DataFrame(parsed, index=range(len(intake.table)))
+            parsed[name] = pd.to_datetime(to_days(pool.table, name, each["form"])[0] * 86400, unit="s")
+    return pd.DataFrame(parsed, index=range(len(pool.table)))
 
 
 def _lines(frame: pd.DataFrame) -> list[str]:

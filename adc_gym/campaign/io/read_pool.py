@@ -47,7 +47,7 @@ class ReadOptions:
 
 
 @dataclass(frozen=True)
-class Intake:
+class Pool:
     """Items on their way into a campaign.
 
     Attributes:
@@ -63,28 +63,28 @@ class Intake:
     notes: list[str] = field(default_factory=list)
 
 
-def read_pool(data: Data, setup: Setup, options: ReadOptions, campaign: Path) -> Intake:
+def read_pool(data: Data, setup: Setup, options: ReadOptions, campaign: Path) -> Pool:
     path = None if isinstance(data, pd.DataFrame) else Path(data).expanduser()
     boxes = read_boxes(path, required=bool(setup.kind)) if path and setup.kind in ("", "detection") else None
     if boxes:
-        intake, held = _from_boxes(boxes, setup, options)
+        pool, held = _from_boxes(boxes, setup, options)
     elif setup.kind == "detection":
         raise InputError("detection needs a folder of images, not a DataFrame")
     elif path and path.is_dir():
-        intake, held = _from_folder(path, setup, options)
+        pool, held = _from_folder(path, setup, options)
     else:
-        intake, held = _from_table(data, setup, options)
+        pool, held = _from_table(data, setup, options)
     if held.any():
-        intake.notes.append(f"Left out: {held.sum()} items marked as validation or test")
-    if intake.is_folder:
-        root, copies = intake.table.folder.resolve(), (campaign / SHARED).resolve()
+        pool.notes.append(f"Left out: {held.sum()} items marked as validation or test")
+    if pool.is_folder:
+        root, copies = pool.table.folder.resolve(), (campaign / SHARED).resolve()
         if copies.is_relative_to(root):
-            held = held | intake.table.frame.index.str.startswith(f"{copies.relative_to(root).as_posix()}/")
+            held = held | pool.table.frame.index.str.startswith(f"{copies.relative_to(root).as_posix()}/")
     if held.all():
-        raise InputError(f"{intake.table.name} has no items to label")
-    sources = np.full(len(held), options.source.strip(), object) if options.source else intake.sources
-    labels = [label for label, left_out in zip(intake.labels, held.tolist(), strict=True) if not left_out]
-    return replace(intake, table=intake.table.rows(~held), sources=sources[~held], labels=labels)
+        raise InputError(f"{pool.table.name} has no items to label")
+    sources = np.full(len(held), options.source.strip(), object) if options.source else pool.sources
+    labels = [label for label, left_out in zip(pool.labels, held.tolist(), strict=True) if not left_out]
+    return replace(pool, table=pool.table.rows(~held), sources=sources[~held], labels=labels)
 
 
 def _named_sources(paths: Sequence[str], root: Path, options: ReadOptions) -> np.ndarray:
@@ -99,7 +99,7 @@ def _named_sources(paths: Sequence[str], root: Path, options: ReadOptions) -> np
     )
 
 
-def _from_boxes(data: Annotated, setup: Setup, options: ReadOptions) -> tuple[Intake, np.ndarray]:
+def _from_boxes(data: Annotated, setup: Setup, options: ReadOptions) -> tuple[Pool, np.ndarray]:
     setup = replace(setup, kind="detection", classes=setup.classes or data.classes, columns={"image": "image"})
     frame, classes, notes = data.table.frame, Classes(setup.classes), list(data.notes)
     labels = [
@@ -109,11 +109,11 @@ def _from_boxes(data: Annotated, setup: Setup, options: ReadOptions) -> tuple[In
     if empty := sum(own == [] for own in data.boxes):
         notes.append(f"Taken as not yet labelled: {empty} images listed without a box, since exports list those too")
     sources = _named_sources(list(frame.index), data.table.folder, options)
-    intake = Intake(replace(data.table, frame=frame[["image"]]), sources, labels, setup, True, notes)
-    return intake, frame["split"].isin(["validation", "test"]).to_numpy()
+    pool = Pool(replace(data.table, frame=frame[["image"]]), sources, labels, setup, True, notes)
+    return pool, frame["split"].isin(["validation", "test"]).to_numpy()
 
 
-def _from_folder(root: Path, setup: Setup, options: ReadOptions) -> tuple[Intake, np.ndarray]:
+def _from_folder(root: Path, setup: Setup, options: ReadOptions) -> tuple[Pool, np.ndarray]:
     """An image is labelled if its folder is named after a class."""
     if setup.columns and not setup.image_column:
         raise InputError(f"this campaign is on a table with the columns {listed(setup.columns)}, not on images")
@@ -135,10 +135,10 @@ def _from_folder(root: Path, setup: Setup, options: ReadOptions) -> tuple[Intake
     table = Table(pd.DataFrame({column: paths}, index=paths), str(root), root)
     setup = replace(setup, kind=setup.kind or "classification", columns={column: "image"})
     held = np.array([split_named(each[0]) in ("validation", "test") for each in parts])
-    return Intake(table, sources, labels, setup, True), held
+    return Pool(table, sources, labels, setup, True), held
 
 
-def _from_table(data: Data, setup: Setup, options: ReadOptions) -> tuple[Intake, np.ndarray]:
+def _from_table(data: Data, setup: Setup, options: ReadOptions) -> tuple[Pool, np.ndarray]:
     if options.source_pattern or options.source_table is not None:
         raise InputError("a table's sources come from --source-column")
     label, split = options.label_column or "label", options.split_column or "split"
@@ -185,4 +185,4 @@ def _from_table(data: Data, setup: Setup, options: ReadOptions) -> tuple[Intake,
     if split in table.frame:
         held = to_text(table.column(split)).str.lower().map(SPLIT_NAMES).isin(["validation", "test"]).to_numpy(bool)
     table = replace(table, frame=table.frame.drop(columns=label, errors="ignore"))
-    return Intake(table, sources, labels, replace(setup, kind=setup.kind or "classification"), False), held
+    return Pool(table, sources, labels, replace(setup, kind=setup.kind or "classification"), False), held

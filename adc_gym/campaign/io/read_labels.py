@@ -11,10 +11,10 @@ from urllib.parse import unquote
 
 import pandas as pd
 
-from adc_gym.campaign import label_studio
+from adc_gym.campaign.io import label_studio
 from adc_gym.campaign.items import fetch
 from adc_gym.campaign.labels import Classes, column_labels
-from adc_gym.campaign.ledger import Answer
+from adc_gym.campaign.recording import Answer
 from adc_gym.campaign.store import Store
 from adc_gym.data.boxes import coco
 from adc_gym.data.boxes.files import as_uploaded, key
@@ -26,7 +26,7 @@ from adc_gym.data.tables import Data, read_table
 from adc_gym.errors import InputError
 
 
-class Returns:
+class LabelReader:
     """Turns a file into answers, or raises at the first thing in it that does not fit the campaign.
 
     Args:

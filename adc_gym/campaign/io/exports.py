@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from adc_gym.campaign.handout import with_ids
+from adc_gym.campaign.io.write_batch import with_ids
 from adc_gym.campaign.items import fetch, labelled
 from adc_gym.campaign.store import Store
 from adc_gym.data.boxes.box import Box
