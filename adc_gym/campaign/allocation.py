@@ -8,7 +8,7 @@ import numpy as np
 from adc_gym.agents import Context
 from adc_gym.agents._making import make_agent
 from adc_gym.budget import UNIT
-from adc_gym.campaign.recording import Accounts
+from adc_gym.campaign.accounts import Accounts
 from adc_gym.errors import InputError
 from adc_gym.learning.estimators import FORGETTING
 

@@ -10,17 +10,18 @@ import pandas as pd
 
 from adc_gym.budget import to_amount
 from adc_gym.campaign import configuration, recording
+from adc_gym.campaign.accounts import check_budget, set_prices
+from adc_gym.campaign.configuration import Setup
 from adc_gym.campaign.io import exports, image_folders, report, write_batch
 from adc_gym.campaign.io.insert_items import insert_items
 from adc_gym.campaign.io.read_labels import LabelReader
 from adc_gym.campaign.io.read_pool import ReadOptions, read_pool
 from adc_gym.campaign.items import fetch
 from adc_gym.campaign.status import Status, is_behind, kept_estimates
-from adc_gym.campaign.store import Setup, Store, transaction
+from adc_gym.campaign.store import Store, transaction
 from adc_gym.data.tables import Data, listed
 from adc_gym.errors import InputError, require_choice, require_count
 from adc_gym.files import write_atomically
-from adc_gym.spreadsheet import to_csv
 
 if TYPE_CHECKING:
     from adc_gym.trained import TrainedModel
@@ -69,7 +70,9 @@ class Campaign:
     """
 
     def __init__(self, folder: str | Path, *, device: str | None = None) -> None:
-        self.folder, self._device, self.started = Path(folder).expanduser(), device, Receipt([])
+        self.folder = Path(folder).expanduser()
+        self.started = Receipt([])
+        self._device = device
         with transaction(self.folder):
             pass
 
@@ -99,19 +102,23 @@ class Campaign:
             require_choice("kind", kind, ["classification", "regression", "detection"])
         reading = _take_read_options(options, ["classes", "agent", "picker", "model", "updates"])
         inherited = {name: getattr(reading, name) for name in _INHERITED}
-        setup = configuration.changed(Setup(kind or "", [], 0, seed=seed, reading=inherited), budget=budget, **options)
+        setup = configuration.with_changes(
+            Setup(kind or "", [], 0, seed=seed, reading=inherited), budget=budget, **options
+        )
         pool = read_pool(data, setup, reading, Path(folder).expanduser())
         configuration.check_classes(pool.setup)
         pool = with_encoder(pool, image_size)
         with transaction(Path(folder).expanduser(), create=True) as store:
-            store.setup = setup = pool.setup
+            setup = pool.setup
+            store.setup = setup
             store.record("started", json.dumps({"budget": to_amount(setup.budget), "classes": setup.classes}))
             notes = insert_items(store, pool, reading.id_column, prices or {})
-            configuration.check_learning(store)
+            _check_learning(store)
         campaign = cls(folder, device=device)
         inputs = ", ".join(f"{name} ({kind})" for name, kind in setup.columns.items())
-        classes = f" of {listed(setup.classes, 12)}" * bool(setup.classes)
-        campaign.started = campaign._learn(Receipt([f"{setup.kind.capitalize()}{classes} from {inputs}", *notes]))
+        classes = f" of {listed(setup.classes, 12)}" if setup.classes else ""
+        heading = f"{setup.kind.capitalize()}{classes} from {inputs}"
+        campaign.started = campaign._update_model(Receipt([heading, *notes]))
         return campaign
 
     def extend(self, data: Data, *, prices: Mapping[Any, float] | None = None, **options: Any) -> Receipt:
@@ -121,10 +128,11 @@ class Campaign:
         with transaction(self.folder, write=True) as store:
             given = {name: value for name, value in options.items() if value is not None}
             reading = _take_read_options(store.setup.reading | given)
-            pool = with_encoder(read_pool(data, store.setup, reading, self.folder), None)
+            pool = read_pool(data, store.setup, reading, self.folder)
+            pool = with_encoder(pool, image_size=None)
             store.setup = pool.setup
             notes = insert_items(store, pool, reading.id_column, prices or {})
-        return self._learn(Receipt(notes))
+        return self._update_model(Receipt(notes))
 
     def set(
         self, *, prices: Mapping[Any, float] | None = None, images: str | Path | None = None, **changes: Any
@@ -136,17 +144,18 @@ class Campaign:
             if images is not None:
                 image_folders.relocate(store, Path(images).expanduser())
             old = store.setup
-            store.setup = new = with_backbone(configuration.changed(old, **changes))
+            new = with_backbone(configuration.with_changes(old, **changes))
+            store.setup = new
             configuration.check_classes(new)
-            configuration.set_prices(store, prices or {})
+            set_prices(store, prices or {})
             retrain = (old.classes, old.model, old.updates) != (new.classes, new.model, new.updates)
             if new != old:
                 given = {name: value for name, value in changes.items() if value is not None}
                 store.record("changed training" if retrain else "changed settings", str(given))
             if retrain or new.picker != old.picker:
-                configuration.check_learning(store)
-            recording.check_budget(store)
-        return self._learn(Receipt([])) if retrain else Receipt([])
+                _check_learning(store)
+            check_budget(store)
+        return self._update_model(Receipt([])) if retrain else Receipt([])
 
     def next(
         self, count: int, out: str | Path | None = None, *, format: str | None = None, scores: Data | None = None
@@ -160,15 +169,16 @@ class Campaign:
         from adc_gym.campaign.request import request
 
         require_count("count", count)
-        with write_batch.writing(out, format) as write, transaction(self.folder, write=True) as store:
+        with write_batch.batch_writer(out, format) as write, transaction(self.folder, write=True) as store:
             made = request(store, int(count), scores, self._device)
             notes = made.notes + write(store, made.items)
-            table = write_batch.with_ids(store, fetch(store, sorted(made.items), images=False)).assign(label=None)
+            items = fetch(store, sorted(made.items), images=False)
+            table = write_batch.with_ids(store, items).assign(label=None)
         return Batch(made.batch, table, made.counts, made.reasons, notes)
 
     def rewrite(self, out: str | Path, batch: int | None = None, *, format: str | None = None) -> Receipt:
         """Write the items still out in one batch, or in all, again."""
-        with write_batch.writing(out, format) as write, transaction(self.folder) as store:
+        with write_batch.batch_writer(out, format) as write, transaction(self.folder) as store:
             return Receipt(write(store, recording.outstanding(store, batch)))
 
     def release(self, batch: int | None = None) -> Receipt:
@@ -184,25 +194,22 @@ class Campaign:
             **options: `encoding`, `decimal` and `accept_empty`; see `LabelReader`.
         """
         with transaction(self.folder, write=True) as store:
-            returns, origin = (
-                LabelReader(store, **options),
-                "a DataFrame" if isinstance(data, pd.DataFrame) else Path(data).name,
-            )
-            if not (answers := returns.read(data)):
+            reader = LabelReader(store, **options)
+            origin = "a DataFrame" if isinstance(data, pd.DataFrame) else Path(data).name
+            answers = reader.read(data)
+            if not answers:
                 raise InputError(f"{origin} speaks of no item")
-            counts = recording.accept(store, answers, origin, revert=revert)
-        receipt = Receipt(
-            [recording.summary(counts), *returns.notes], {name: counts[name] for name in recording.OUTCOMES}
-        )
-        return self._learn(receipt) if train else receipt
+            counts = recording.record_answers(store, answers, origin, revert=revert)
+        notes = [recording.summary(counts), *reader.notes]
+        receipt = Receipt(notes, {name: counts[name] for name in recording.OUTCOMES})
+        return self._update_model(receipt) if train else receipt
 
     def skip(self, ids: Sequence[str]) -> Receipt:
         """Never ask for these items or train on them, say because their images are damaged. Any label stays."""
         with transaction(self.folder, write=True) as store:
-            answers = LabelReader(store).read(
-                pd.DataFrame({"item_id": [ids] if isinstance(ids, str) else list(ids), "label": "(skip)"})
-            )
-            skipped = recording.accept(store, answers, "skip")["skipped"]
+            item_ids = [ids] if isinstance(ids, str) else list(ids)
+            answers = LabelReader(store).read(pd.DataFrame({"item_id": item_ids, "label": "(skip)"}))
+            skipped = recording.record_answers(store, answers, "skip")["skipped"]
             unused = recording.set_aside(store, [answer.item for answer in answers])
         return Receipt([f"{skipped} skipped, {unused} with a label set aside"])
 
@@ -259,16 +266,9 @@ class Campaign:
             self._catch_up()
         with transaction(self.folder) as store:
             if what == "model":
-                _write_model(store, path)
+                exports.export_model(store, path)
             elif path.suffix.lower() == ".csv":
-                write_batch.check_replaceable(store, path)
-                table = (
-                    exports.history_table(store)
-                    if what == "history"
-                    else exports.item_table(store, only_labelled=what == "labels")
-                )
-                labels = table["label"].map(lambda label: json.dumps(label) if isinstance(label, list) else label)
-                write_atomically(path, to_csv(table.assign(label=labels), mark=True))
+                exports.export_table(store, what, path)
             elif what == "labels":
                 exports.export_labelled_images(store, path, format)
             else:
@@ -280,11 +280,12 @@ class Campaign:
         if needed:
             self.train()
 
-    def _learn(self, receipt: Receipt) -> Receipt:
+    def _update_model(self, receipt: Receipt) -> Receipt:
         """After labels are safe. Nothing that goes wrong here can take them back."""
         try:
             with transaction(self.folder) as store:
-                behind, estimated = is_behind(store), kept_estimates(store)
+                behind = is_behind(store)
+                estimated = kept_estimates(store)
             if not estimated:
                 from adc_gym.campaign.scoring import refresh
 
@@ -304,10 +305,12 @@ def _take_read_options(options: dict[str, Any], others: Sequence[str] = ()) -> R
     return ReadOptions(**{name: options.pop(name) for name in names if name in options})
 
 
-def _write_model(store: Store, folder: Path) -> None:
-    files = store.rows("SELECT name, content FROM model")
-    if folder.exists() and {each.name for each in folder.iterdir()} - {name for name, _ in files}:
-        raise InputError(f"{folder} holds other files; choose a new folder")
-    folder.mkdir(parents=True, exist_ok=True)
-    for name, content in files:
-        write_atomically(folder / name, content)
+def _check_learning(store: Store) -> None:
+    """Try the model and the picker on two items now, and not when the first labels have been paid for."""
+    setup = store.setup
+    model_is_safe = setup.model == "none" or (setup.model is None and setup.kind != "detection")
+    if setup.picker == "random" and model_is_safe:
+        return
+    from adc_gym.campaign.training import rehearse
+
+    rehearse(store)

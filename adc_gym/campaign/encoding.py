@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from adc_gym.campaign.configuration import Setup
 from adc_gym.campaign.io.read_pool import Pool
-from adc_gym.campaign.store import Setup
 from adc_gym.data.encoders import MAX_CATEGORIES, TableEncoder, encoder_to_json, fit_encoder, square_images
 from adc_gym.errors import InputError
 from adc_gym.tasks.assemble import TaskOptions
@@ -13,8 +13,8 @@ from adc_gym.tasks.assemble import TaskOptions
 
 def with_encoder(pool: Pool, image_size: int | None) -> Pool:
     """The first pool fixes how inputs are scaled. Later ones may add categories."""
-
-    setup, rows = pool.setup, np.arange(len(pool.table))
+    setup = pool.setup
+    rows = np.arange(len(pool.table))
     if "categories" in setup.encoder:
         kinds = dict.fromkeys(setup.encoder["categories"], "categorical")
         found = TableEncoder.fit(pool.table, rows, kinds, None).categories

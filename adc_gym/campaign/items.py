@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from adc_gym.campaign.io import image_folders
-from adc_gym.campaign.store import Store
+from adc_gym.campaign.store import ItemRow, Store
 from adc_gym.data.tables import Table
 
 
@@ -30,37 +30,42 @@ class Items:
 
 def fetch(store: Store, numbers: Sequence[int], *, images: bool = True) -> Items:
     """Without `images`, no image is looked for, so that labels can be exported whatever became of them."""
-    rows = store.rows(
-        "SELECT items.id, source, part, cells, parsed, iif(?, image, NULL) "
-        "FROM json_each(?) AS asked CROSS JOIN items ON number = asked.value",
-        images,
-        json.dumps([int(number) for number in numbers]),
-    )
-    setup, found = (
-        store.setup,
-        pd.DataFrame(rows, columns=["id", "source", "part", "cells", "parsed", "image"], dtype=object),
-    )
-    shown, inputs = [], []
-    for part, own in found.groupby("part"):
-        columns = json.loads(store.value("SELECT columns FROM parts WHERE number = ?", part))
-        cells, parsed = (_frame(own[field], names) for field, names in zip(["cells", "parsed"], columns, strict=True))
-        shown.append(cells)
-        inputs.append(pd.DataFrame({name: (parsed if name in parsed else cells)[name] for name in setup.columns}))
-        if images and (image := setup.image_column):
-            root = image_folders.find(store, part)
-            paths: list[Any] = [blob or str(root / path) for path, blob in zip(cells[image], own["image"], strict=True)]
-            inputs[-1][image] = pd.Series(paths, own.index, object)
-    frames = [pd.concat(each or [pd.DataFrame(columns=list(setup.columns))]).sort_index() for each in (shown, inputs)]
+    setup = store.setup
+    image = setup.image_column
+    found = pd.DataFrame(store.items(numbers, images=images), columns=ItemRow._fields, dtype=object)
+    shown_by_part = []
+    inputs_by_part = []
+    for number, rows in found.groupby("part"):
+        part = store.part(number)
+        cells = _frame(rows["cells"], part.columns)
+        parsed = _frame(rows["parsed"], part.parsed_columns)
+        inputs = pd.DataFrame({name: parsed[name] if name in parsed else cells[name] for name in setup.columns})
+        if images and image:
+            root = image_folders.find(store, number)
+            paths = [blob or str(root / path) for path, blob in zip(cells[image], rows["image"], strict=True)]
+            inputs[image] = pd.Series(paths, rows.index, object)
+        shown_by_part.append(cells)
+        inputs_by_part.append(inputs)
+
+    ids = found["id"].tolist()
+    shown = _in_order(shown_by_part, list(setup.columns)).fillna("")
     numeric = {name: float for name, kind in setup.columns.items() if kind == "numeric"}
-    table = Table(frames[1].astype(numeric).set_axis(found["id"].tolist()), "the campaign")
-    return Items(found["id"].tolist(), found["source"].to_numpy(int), frames[0].fillna(""), table)
+    inputs = _in_order(inputs_by_part, list(setup.columns)).astype(numeric).set_axis(ids)
+    return Items(ids, found["source"].to_numpy(int), shown, Table(inputs, "the campaign"))
+
+
+def _in_order(frames: list[pd.DataFrame], columns_if_empty: list[str]) -> pd.DataFrame:
+    if not frames:
+        return pd.DataFrame(columns=columns_if_empty)
+    return pd.concat(frames).sort_index()
 
 
 def _frame(lines: pd.Series, names: list[str]) -> pd.DataFrame:
-    return pd.DataFrame([list(row.values()) for row in json.loads(f"[{','.join(lines)}]")], lines.index, names)
+    rows = json.loads(f"[{','.join(lines)}]")
+    return pd.DataFrame([list(row.values()) for row in rows], lines.index, names)
 
 
 def labelled(store: Store) -> tuple[list[int], list[Any]]:
     """The numbers of the items to train on, source by source, and their labels."""
-    rows = store.rows("SELECT item, label FROM states WHERE state = 'labelled' AND NOT unused ORDER BY source, item")
-    return [item for item, _ in rows], [json.loads(label) for _, label in rows]
+    rows = store.training_labels()
+    return [row.item for row in rows], [json.loads(row.label) for row in rows]

@@ -7,8 +7,9 @@ import torch
 
 from adc_gym.arrivals import shortlist_size
 from adc_gym.campaign import recording, scoring
+from adc_gym.campaign.accounts import Accounts
 from adc_gym.campaign.allocation import allocate, reasons
-from adc_gym.campaign.io.read_scores import Predictions, take_scores
+from adc_gym.campaign.io.read_scores import Predictions, read_scores
 from adc_gym.campaign.items import fetch, labelled
 from adc_gym.campaign.status import current_estimates, is_behind
 from adc_gym.campaign.store import Store
@@ -31,12 +32,12 @@ class Request:
 
 
 def request(store: Store, count: int, scores: Data | None, device: str | None) -> Request:
-    setup, accounts = store.setup, recording.Accounts.of(store)
-    predictions, notes = (None, []) if scores is None else take_scores(store, scores)
+    setup, accounts = store.setup, Accounts.of(store)
+    predictions, notes = (None, []) if scores is None else read_scores(store, scores)
     if resumed := scores is None and setup.model != "none" and store.fact("by losses"):
         store.set_fact("by losses", False)
     estimates = (scoring.refresh(store) if resumed or scores is not None else current_estimates(store))["sources"]
-    rng = np.random.default_rng([setup.seed, store.value("SELECT count(*) FROM batches")])
+    rng = np.random.default_rng([setup.seed, store.num_batches])
     amounts = allocate(setup.agent, accounts, estimates, count, rng)
     limit = "budget" if (accounts.free > amounts).any() else "pool"
     if not amounts.any():
@@ -47,21 +48,17 @@ def request(store: Store, count: int, scores: Data | None, device: str | None) -
     notes += ["The model has not seen the latest labels; adc campaign train catches up"] * is_behind(store)
 
     model = None if predictions else stored_model(store, device)
-    chooser, taken = (
-        _Chooser(store, model, predictions, rng),
-        np.ravel(store.rows("SELECT item FROM states WHERE state != 'released'")),
-    )
+    chooser = _Chooser(store, model, predictions, rng)
+    taken = np.array(store.taken_items())
     items: list[int] = []
     random: list[bool] = []
     with PrivateRandomness(setup.seed, torch.device("cpu")).active():
         for source in np.flatnonzero(amounts).tolist():
-            own = np.fromstring(
-                store.value("SELECT group_concat(number) FROM items WHERE source = ?", source), int, sep=","
-            )
+            own = store.items_of_source(source)
             drawn, picked = chooser.choose(np.setdiff1d(own, taken), int(amounts[source]))
             items, random = items + drawn + picked, random + [True] * len(drawn) + [False] * len(picked)
-    batch = recording.issue(store, items, random)
-    store.execute_many("DELETE FROM scores WHERE item = ?", [(item,) for item in items])
+    batch = recording.issue_batch(store, items, random)
+    store.delete_outputs(items)
     if predictions:
         predictions.keep(store, np.array(items))
         if missing := int((predictions.numbers.get_indexer(items) < 0).sum()):

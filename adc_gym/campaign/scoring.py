@@ -11,7 +11,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from adc_gym.campaign.store import Setup, Store
+from adc_gym.campaign.configuration import Setup
+from adc_gym.campaign.store import Store
 from adc_gym.data.boxes.box import Box, BoxRows
 from adc_gym.data.roles import class_values
 from adc_gym.learning.estimators import FORGETTING
@@ -45,7 +46,7 @@ def keep_outputs(store: Store, items: Iterable[int], outputs: Tensor, seen: int,
     """`seen` is the number of labels that the model had. Items scored at one such number make one estimate."""
     for item, row in zip(items, outputs.cpu().numpy(), strict=True):
         np.save(buffer := io.BytesIO(), row)
-        store.execute("REPLACE INTO scores VALUES (?, ?, ?, ?)", (int(item), seen, origin, buffer.getvalue()))
+        store.set_outputs(int(item), seen, origin, buffer.getvalue())
 
 
 def _outputs(setup: Setup, blobs: Sequence[bytes]) -> Tensor:
@@ -61,24 +62,20 @@ def estimate(store: Store, *, scores: bool = True) -> tuple[dict[str, Any], dict
 
     Without `scores`, the costly history of each source is left empty.
     """
-    setup, num_sources = store.setup, store.value("SELECT count(*) FROM sources")
+    setup, num_sources = store.setup, store.num_sources
     by_losses = store.fact("by losses")
-    values = "'yours', loss FROM losses" if by_losses else "origin, outputs FROM scores"
-    rows = store.rows(
-        f"SELECT item, source, seen, random, label, {values} JOIN states USING (item) "
-        "WHERE state = 'labelled' AND NOT unused ORDER BY seen, source, item"
-    )
+    rows = store.labelled_losses() if by_losses else store.labelled_outputs()
     objective, noise = objective_of(setup), NoiseModel(num_sources, len(setup.classes))
     each = [{"difficulty": 0.0, "support": 0.0, "noise": 0.0, "history": []} for _ in range(num_sources)]
     if not rows:
         return _summary(objective.metric, each), {}
-    items, sources, seen, random = np.array([row[:4] for row in rows]).T
+    items, sources, seen, random = np.array([(row.item, row.source, row.seen, row.random) for row in rows]).T
     if not by_losses:
-        outputs = _outputs(setup, [row[6] for row in rows])
-        labels = torch.as_tensor(label_rows(setup, [json.loads(row[4]) for row in rows])[np.arange(len(rows))])
+        outputs = _outputs(setup, [row.outputs for row in rows])
+        labels = torch.as_tensor(label_rows(setup, [json.loads(row.label) for row in rows])[np.arange(len(rows))])
         objective = objective.adapt(labels, [])
     else:
-        outputs = labels = torch.tensor([row[-1] for row in rows])
+        outputs = labels = torch.tensor([row.loss for row in rows])
         metric = Metric("your loss", lambda losses, _: losses.mean(), higher_is_better=False)
         objective = Objective(metric, lambda losses, _: losses, unit=float(outputs.abs().mean()) or 1)
 
@@ -94,7 +91,7 @@ def estimate(store: Store, *, scores: bool = True) -> tuple[dict[str, Any], dict
         own, history = np.flatnonzero(sources == source), []
         for stage in np.unique(seen[own][random[own] > 0]).tolist() if scores else ():
             fair = own[(seen[own] == stage) & (random[own] > 0)]
-            point = {"model_labels": stage, "items": len(fair), "origin": rows[fair[-1]][5]}
+            point = {"model_labels": stage, "items": len(fair), "origin": rows[fair[-1]].origin}
             score = objective.score(outputs[fair], labels[fair])
             point["score"] = _finite(score)
             same = (old for old in earlier.get(source, {}).get("history", []) if old == old | point)

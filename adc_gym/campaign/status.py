@@ -7,10 +7,11 @@ from typing import Any
 import pandas as pd
 
 from adc_gym.budget import to_amount
-from adc_gym.campaign.recording import Accounts
+from adc_gym.campaign.accounts import Accounts
 from adc_gym.campaign.store import Store
 
-_ENOUGH = 30  # Items.
+_ENOUGH_ITEMS = 30
+_SIGNIFICANT_DIGITS = 3
 _ORIGINS = {
     "model": "Scores describe the model before the latest batch, which scored the items before training on them.",
     "halves": "Scores describe models trained on half of the first labels and scored on the rest, not yet on all.",
@@ -20,12 +21,15 @@ _ORIGINS = {
 
 def kept_estimates(store: Store) -> dict[str, Any] | None:
     """Unless labels or sources have been added since."""
-    kept, now = store.fact("estimates"), (store.revision, store.value("SELECT count(*) FROM sources"))
-    return kept if kept and (kept["revision"], len(kept["sources"])) == now else None
+    kept = store.fact("estimates")
+    if kept and kept["revision"] == store.revision and len(kept["sources"]) == store.num_sources:
+        return kept
+    return None
 
 
 def current_estimates(store: Store) -> dict[str, Any]:
-    if kept := kept_estimates(store):
+    kept = kept_estimates(store)
+    if kept:
         return kept
     from adc_gym.campaign.scoring import estimate  # Rarely needed, and it imports torch.
 
@@ -56,24 +60,13 @@ class Status:
 
     @classmethod
     def of(cls, store: Store) -> "Status":
-        accounts, estimates = Accounts.of(store), current_estimates(store)
-        query = "SELECT source, seen, count(*) FROM scores JOIN states USING (item) "
-        query += "WHERE state = 'pending' AND random GROUP BY 1, 2"
-        awaited = {(source, seen): count for source, seen, count in store.rows(query)}
+        accounts = Accounts.of(store)
+        estimates = current_estimates(store)
+        awaited = store.pending_score_counts()
         sources = [_source(accounts, number, each, awaited) for number, each in enumerate(estimates["sources"])]
-        measured = sorted((each for each in sources if each["score"] is not None), key=lambda each: each["score"])
-        origins = {each["history"][-1]["origin"] for each in sources if each["history"]}
-        notes = [text for origin, text in _ORIGINS.items() if origin in origins]
-        notes += [
-            f"About {each['noise']:.0%} of the labels of {each['source']} look random; have some checked."
-            for each in sources
-            if each["noisy"]
+        outstanding = [
+            {"batch": batch.number, "time": batch.time, "items": batch.num_items} for batch in store.pending_batches()
         ]
-        notes += ["The model has not seen the latest labels; adc campaign train catches up."] * is_behind(store)
-        batches = store.rows(
-            "SELECT number, time, count(*) FROM batches JOIN states ON batch = number "
-            "WHERE state = 'pending' GROUP BY 1"
-        )
         return cls(
             budget=to_amount(accounts.budget),
             spent=to_amount(accounts.costs["labelled"].sum()),
@@ -82,18 +75,19 @@ class Status:
             labels=store.num_labels,
             metric=estimates["metric"],
             higher_is_better=estimates["higher_is_better"],
-            worst=measured[0 if estimates["higher_is_better"] else -1]["source"] if measured else None,
+            worst=_worst(sources, estimates["higher_is_better"]),
             sources=sources,
-            outstanding=[{"batch": number, "time": time, "items": count} for number, time, count in batches],
-            notes=notes,
+            outstanding=outstanding,
+            notes=_notes(store, sources),
         )
 
     def __repr__(self) -> str:
-        rows = {
-            each["source"]: {name: each[name] for name in ["labels", "spent", "pending", "skipped", "unlabelled"]}
-            | {f"{self.metric} (90% interval)": score_text(each), "from": evidence_text(each)}
-            for each in self.sources
-        }
+        rows = {}
+        for source in self.sources:
+            row = {name: source[name] for name in ["labels", "spent", "pending", "skipped", "unlabelled"]}
+            row[f"{self.metric} (90% interval)"] = score_text(source)
+            row["from"] = evidence_text(source)
+            rows[source["source"]] = row
         lines = [f"Budget {self.budget:,}: spent {self.spent:,}, pending {self.pending:,}, left {self.left:,}", ""]
         lines += [pd.DataFrame.from_dict(rows, orient="index").to_string(), ""]
         lines += [
@@ -102,13 +96,35 @@ class Status:
         return "\n".join(lines + self.notes).rstrip()
 
 
+def _worst(sources: list[dict[str, Any]], higher_is_better: bool) -> str | None:
+    measured = [source for source in sources if source["score"] is not None]
+    if not measured:
+        return None
+    measured.sort(key=lambda source: source["score"])
+    worst = measured[0] if higher_is_better else measured[-1]
+    return worst["source"]
+
+
+def _notes(store: Store, sources: list[dict[str, Any]]) -> list[str]:
+    origins = {source["history"][-1]["origin"] for source in sources if source["history"]}
+    notes = [text for origin, text in _ORIGINS.items() if origin in origins]
+    for each in sources:
+        if each["noisy"]:
+            notes.append(f"About {each['noise']:.0%} of the labels of {each['source']} look random; have some checked.")
+    if is_behind(store):
+        notes.append("The model has not seen the latest labels; adc campaign train catches up.")
+    return notes
+
+
 def _source(
     accounts: Accounts, number: int, estimate: dict[str, Any], awaited: dict[tuple[int, int], int]
 ) -> dict[str, Any]:
     """The first few labels of a batch do not displace a sound score while most of it is still out."""
     history = estimate["history"]
-    sound = [each for each in history if each["items"] >= min(awaited.get((number, each["model_labels"]), 0), _ENOUGH)]
-    history = history[: history.index(sound[-1]) + 1] if sound else history
+    for index, point in enumerate(estimate["history"]):
+        still_out = awaited.get((number, point["model_labels"]), 0)
+        if point["items"] >= min(still_out, _ENOUGH_ITEMS):
+            history = estimate["history"][: index + 1]
     latest = history[-1] if history else {}
     return {
         "source": accounts.names[number],
@@ -129,10 +145,14 @@ def score_text(point: dict[str, Any]) -> str:
     if point["score"] is None:
         return "unmeasured"
     size = abs(point["score"]) or 1
-    score, low, high = (
-        f"{point[name] or 0:,.{max(2 - math.floor(math.log10(size)), 0)}f}" for name in ("score", "low", "high")
-    )
-    return score if point["low"] is None else f"{score} ({low} to {high})"
+    decimals = max(_SIGNIFICANT_DIGITS - 1 - math.floor(math.log10(size)), 0)
+
+    def text(name: str) -> str:
+        return f"{point[name] or 0:,.{decimals}f}"
+
+    if point["low"] is None:
+        return text("score")
+    return f"{text('score')} ({text('low')} to {text('high')})"
 
 
 def evidence_text(point: dict[str, Any]) -> str:

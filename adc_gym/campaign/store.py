@@ -1,19 +1,23 @@
-"""The campaign's file. docs/campaigns.md describes the tables."""
+"""The campaign's file, and all the SQL that reads or writes it. docs/campaigns.md describes the tables."""
 
 import json
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from adc_gym.campaign.configuration import Setup
 from adc_gym.errors import InputError
 
 FORMAT = 1
 FILE = "campaign.db"
 _WAIT_SECONDS = 900  # For another command to finish writing.
+_CACHE_KIBIBYTES = 200_000
 _SCHEMA = """
 CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL);
 CREATE TABLE sources (number INTEGER PRIMARY KEY, name TEXT UNIQUE NOT NULL, price INTEGER NOT NULL,
@@ -35,53 +39,124 @@ CREATE TABLE model (name TEXT PRIMARY KEY, content BLOB NOT NULL)
 """
 
 
-@dataclass(frozen=True)
-class Setup:
-    """What a campaign was started with.
+class SourceRow(NamedTuple):
+    name: str
+    price: int
+    size: int
+
+
+class PartRow(NamedTuple):
+    """One table or folder that items came from.
 
     Attributes:
-        budget: In millionths.
-        model: As for `--model`; `none` if the user trains their own.
-        reading: The options that its tables were read with, which later ones inherit.
-        columns: The kind of each input column.
-        encoder: As in a model's card.
+        columns: The names of its items' `cells`.
+        parsed_columns: The names of its items' `parsed` cells.
+        folders: Where its image paths may start from.
+        digests: Of a few of its images, by path.
     """
 
-    kind: str
-    classes: list[str]
-    budget: int
-    agent: str = "default"
-    picker: str = "random"
-    model: str | None = None
-    updates: int | None = None
-    seed: int = 0
-    reading: dict[str, Any] = field(default_factory=dict)
-    columns: dict[str, str] = field(default_factory=dict)
-    encoder: dict[str, Any] = field(default_factory=dict)
+    number: int
+    columns: list[str]
+    parsed_columns: list[str]
+    folders: list[str]
+    digests: dict[str, str | None]
 
-    @property
-    def image_column(self) -> str | None:
-        return next((name for name, kind in self.columns.items() if kind == "image"), None)
+
+class ItemRow(NamedTuple):
+    """`cells` and `parsed` are JSON objects, keyed by the number of the column."""
+
+    id: str
+    source: int
+    part: int
+    digest: int
+    cells: str
+    parsed: str
+    image: bytes | None
+
+
+class StateRow(NamedTuple):
+    item: int
+    state: str
+    label: str | None
+
+
+class LabelRow(NamedTuple):
+    item: int
+    label: str
+
+
+class StateTotal(NamedTuple):
+    state: str
+    source: int
+    num_items: int
+    cost: int
+
+
+class PendingBatch(NamedTuple):
+    number: int
+    time: str
+    num_items: int
+
+
+class ScoreRow(NamedTuple):
+    """A labelled item with either the `outputs` or the `loss` of a model that had `seen` labels."""
+
+    item: int
+    source: int
+    seen: int
+    random: int
+    label: str
+    origin: str
+    outputs: bytes
+    loss: float
+
+
+class HistoryRow(NamedTuple):
+    time: str
+    action: str
+    item_id: str | None
+    label: str | None
+    note: str
 
 
 class Store:
-    """One transaction on a campaign."""
+    """One transaction on a campaign. Items and sources go by their numbers, labels are JSON, money is in millionths."""
 
     def __init__(self, folder: Path, connection: sqlite3.Connection) -> None:
-        self.folder, self.execute, self.execute_many = folder, connection.execute, connection.executemany
-        self.now = datetime.now(UTC).isoformat(timespec="seconds")
+        self.folder = folder
+        self._now = datetime.now(UTC).isoformat(timespec="seconds")
+        self._execute = connection.execute
+        self._execute_many = connection.executemany
 
-    def rows(self, query: str, *values: Any) -> list[Any]:
-        return self.execute(query, values).fetchall()
+    def _rows(self, query: str, *values: Any) -> list[Any]:
+        return self._execute(query, values).fetchall()
 
-    def value(self, query: str, *values: Any) -> Any:
-        return (self.execute(query, values).fetchone() or [None])[0]
+    def _column(self, query: str, *values: Any) -> list[Any]:
+        return [value for (value,) in self._execute(query, values)]
+
+    def _value(self, query: str, *values: Any) -> Any:
+        row = self._execute(query, values).fetchone()
+        return None if row is None else row[0]
+
+    # Format
+
+    def stored_format(self) -> int:
+        """0 until the tables have been created."""
+        return self._value("PRAGMA user_version")
+
+    def create_tables(self) -> None:
+        for statement in _SCHEMA.split(";"):
+            self._execute(statement)
+        self._execute(f"PRAGMA user_version = {FORMAT}")
+
+    # Facts
 
     def fact(self, name: str) -> Any:
-        return json.loads(self.value("SELECT value FROM facts WHERE name = ?", name) or "null")
+        text = self._value("SELECT value FROM facts WHERE name = ?", name)
+        return json.loads(text) if text else None
 
     def set_fact(self, name: str, value: Any) -> None:
-        self.execute("REPLACE INTO facts VALUES (?, ?)", (name, json.dumps(value)))
+        self._execute("REPLACE INTO facts VALUES (?, ?)", (name, json.dumps(value)))
 
     @property
     def setup(self) -> Setup:
@@ -91,22 +166,255 @@ class Store:
     def setup(self, setup: Setup) -> None:
         self.set_fact("setup", asdict(setup))
 
-    def record(
-        self, action: str, note: str, changes: Iterable[tuple[int | None, str | None]] = ((None, None),)
-    ) -> None:
-        """Add to the history, once for each (item, label)."""
-        rows = ((self.now, action, item, label, note) for item, label in changes)
-        self.execute_many("INSERT INTO history VALUES (NULL, ?, ?, ?, ?, ?)", rows)
+    # Sources
+
+    @property
+    def num_sources(self) -> int:
+        return self._value("SELECT count(*) FROM sources")
+
+    def sources(self) -> list[SourceRow]:
+        """In the order of their numbers, which start at 0."""
+        return [SourceRow(*row) for row in self._rows("SELECT name, price, size FROM sources ORDER BY number")]
+
+    def source_names(self) -> list[str]:
+        return self._column("SELECT name FROM sources ORDER BY number")
+
+    def insert_source(self, number: int, name: str, price: int) -> None:
+        self._execute("INSERT INTO sources VALUES (?, ?, ?, 0)", (number, name, price))
+
+    def set_price(self, name: str, price: int) -> bool:
+        """Returns whether there is such a source."""
+        return self._execute("UPDATE sources SET price = ? WHERE name = ?", (price, name)).rowcount > 0
+
+    def update_source_sizes(self) -> None:
+        self._execute("UPDATE sources SET size = (SELECT count(*) FROM items WHERE source = sources.number)")
+
+    # Parts
+
+    @property
+    def num_parts(self) -> int:
+        return self._value("SELECT count(*) FROM parts")
+
+    def part(self, number: int) -> PartRow:
+        query = "SELECT columns, folders, digests FROM parts WHERE number = ?"
+        names, folders, digests = self._execute(query, [number]).fetchone()
+        columns, parsed_columns = json.loads(names)
+        return PartRow(number, columns, parsed_columns, json.loads(folders), json.loads(digests))
+
+    def parts(self) -> list[PartRow]:
+        return [self.part(number) for number in self._column("SELECT number FROM parts ORDER BY number")]
+
+    def insert_part(self, part: PartRow) -> None:
+        names = json.dumps([part.columns, part.parsed_columns])
+        row = (part.number, names, json.dumps(part.folders), json.dumps(part.digests))
+        self._execute("INSERT INTO parts VALUES (?, ?, ?, ?)", row)
+
+    def set_part_folders(self, number: int, folders: list[str]) -> None:
+        self._execute("UPDATE parts SET folders = ? WHERE number = ?", (json.dumps(folders), number))
+
+    # Items
+
+    def insert_items(self, items: Iterable[ItemRow]) -> None:
+        """They are numbered in this order; a campaign's first item is number 1."""
+        self._execute_many("INSERT INTO items VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", items)
+
+    def items(self, numbers: Iterable[int], *, images: bool) -> list[ItemRow]:
+        """In the order asked for. Without `images`, every `image` is None."""
+        query = (
+            "SELECT items.id, source, part, digest, cells, parsed, iif(?, image, NULL) "
+            "FROM json_each(?) AS asked CROSS JOIN items ON number = asked.value"
+        )
+        asked = json.dumps([int(number) for number in numbers])
+        return list(map(ItemRow._make, self._execute(query, (images, asked))))
+
+    def item_number(self, id: str) -> int | None:
+        return self._value("SELECT number FROM items WHERE id = ?", id)
+
+    def item_ids(self) -> list[str]:
+        return self._column("SELECT id FROM items")
+
+    def ids_and_numbers(self) -> list[tuple[str, int]]:
+        return self._rows("SELECT id, number FROM items")
+
+    def digests_by_id(self) -> dict[str, int]:
+        return dict(self._execute("SELECT id, digest FROM items"))
+
+    def items_of_source(self, source: int) -> np.ndarray:
+        # For a large pool one string is much faster than a row per item.
+        numbers = self._value("SELECT group_concat(number) FROM items WHERE source = ?", source)
+        return np.fromstring(numbers, int, sep=",")
+
+    # States and labels
 
     @property
     def num_labels(self) -> int:
-        return self.value("SELECT count(*) FROM states WHERE state = 'labelled'")
+        return self._value("SELECT count(*) FROM states WHERE state = 'labelled'")
+
+    def state_of(self, item: int) -> StateRow:
+        """An item that was never issued or answered is `unlabelled`."""
+        row = self._execute("SELECT item, state, label FROM states WHERE item = ?", [item]).fetchone()
+        return StateRow(item, "unlabelled", None) if row is None else StateRow(*row)
+
+    def labelled_states(self) -> list[StateRow]:
+        query = "SELECT item, state, label FROM states WHERE state = 'labelled'"
+        return list(map(StateRow._make, self._execute(query)))
+
+    def all_states(self) -> list[StateRow]:
+        """Of every item. A released one is `unlabelled` again."""
+        query = (
+            "SELECT number, iif(state != 'released', state, 'unlabelled'), label "
+            "FROM items LEFT JOIN states ON item = number"
+        )
+        return list(map(StateRow._make, self._execute(query)))
+
+    def state_totals(self) -> list[StateTotal]:
+        query = "SELECT state, source, count(*), sum(price) FROM states GROUP BY state, source"
+        return [StateTotal(*row) for row in self._rows(query)]
+
+    def items_in_state(self, state: str) -> list[int]:
+        return self._column("SELECT item FROM states WHERE state = ?", state)
+
+    def taken_items(self) -> list[int]:
+        """Those that no batch may have: labelled, pending or skipped."""
+        return self._column("SELECT item FROM states WHERE state != 'released'")
+
+    def is_in_use(self, id: str) -> bool:
+        """Whether the item is pending, or labelled and not set aside."""
+        query = (
+            "SELECT 1 FROM items JOIN states ON item = number "
+            "WHERE id = ? AND state IN ('pending', 'labelled') AND NOT unused"
+        )
+        return bool(self._value(query, id))
+
+    def training_labels(self) -> list[LabelRow]:
+        """Source by source, without those set aside."""
+        query = "SELECT item, label FROM states WHERE state = 'labelled' AND NOT unused ORDER BY source, item"
+        return list(map(LabelRow._make, self._execute(query)))
+
+    def set_answer(self, item: int, state: str, label: str | None, *, random: bool) -> None:
+        """An item that has a state already keeps its price, its batch and whether it was drawn at `random`."""
+        self._execute(
+            "INSERT INTO states SELECT items.number, source, :state, price, NULL, :random, :label, 0 "
+            "FROM items JOIN sources ON sources.number = source WHERE items.number = :item "
+            "ON CONFLICT DO UPDATE SET state = :state, label = :label, unused = 0",
+            {"item": item, "label": label, "state": state, "random": random},
+        )
+
+    def set_aside(self, item: int) -> bool:
+        """Returns whether the item was labelled and in use until now."""
+        query = "UPDATE states SET unused = 1 WHERE item = ? AND state = 'labelled' AND NOT unused"
+        return self._execute(query, [item]).rowcount > 0
+
+    def mark_unbatched_as_random(self, *, after_item: int) -> None:
+        self._execute("UPDATE states SET random = 1 WHERE batch IS NULL AND item > ?", [after_item])
+
+    # Batches
+
+    @property
+    def num_batches(self) -> int:
+        return self._value("SELECT count(*) FROM batches")
+
+    def insert_batch(self, items: Iterable[int], random: Iterable[bool]) -> int:
+        """Make the items pending, at today's prices. Returns the batch's number."""
+        batch = self._execute("INSERT INTO batches VALUES (NULL, ?)", [self._now]).lastrowid or 0
+        self._execute_many(
+            "REPLACE INTO states SELECT items.number, source, 'pending', price, ?, ?, NULL, 0 "
+            "FROM items JOIN sources ON sources.number = source WHERE items.number = ?",
+            [(batch, drawn, item) for item, drawn in zip(items, random, strict=True)],
+        )
+        return batch
+
+    def pending_items(self, batch: int | None) -> list[int]:
+        """Of one batch, or of all."""
+        query = "SELECT item FROM states WHERE state = 'pending' AND batch = coalesce(?, batch) ORDER BY item"
+        return self._column(query, batch)
+
+    def pending_batches(self) -> list[PendingBatch]:
+        query = (
+            "SELECT number, time, count(*) FROM batches JOIN states ON batch = number "
+            "WHERE state = 'pending' GROUP BY number"
+        )
+        return [PendingBatch(*row) for row in self._rows(query)]
+
+    def release_items(self, items: Iterable[int]) -> None:
+        self._execute_many("UPDATE states SET state = 'released' WHERE item = ?", [(item,) for item in items])
+
+    # Scores. `seen` is the number of labels that the scoring model had.
+
+    def set_outputs(self, item: int, seen: int, origin: str, outputs: bytes) -> None:
+        self._execute("REPLACE INTO scores VALUES (?, ?, ?, ?)", (item, seen, origin, outputs))
+
+    def delete_outputs(self, items: Iterable[int]) -> None:
+        self._execute_many("DELETE FROM scores WHERE item = ?", [(item,) for item in items])
+
+    def set_losses(self, losses: Mapping[int, float], seen: int) -> None:
+        rows = [(item, seen, loss) for item, loss in losses.items()]
+        self._execute_many("REPLACE INTO losses VALUES (?, ?, ?)", rows)
+
+    def labelled_outputs(self) -> list[ScoreRow]:
+        """By `seen`, source and item, without those set aside. Every `loss` is 0."""
+        return self._labelled_scores("origin, outputs, 0.0 FROM scores")
+
+    def labelled_losses(self) -> list[ScoreRow]:
+        """The same for the user's own losses. All `outputs` are empty."""
+        return self._labelled_scores("'yours', x'', loss FROM losses")
+
+    def _labelled_scores(self, selection: str) -> list[ScoreRow]:
+        query = (
+            f"SELECT item, source, seen, random, label, {selection} JOIN states USING (item) "
+            "WHERE state = 'labelled' AND NOT unused ORDER BY seen, source, item"
+        )
+        return list(map(ScoreRow._make, self._execute(query)))
+
+    def num_scored_labels(self) -> int:
+        """Labelled items with outputs, other than from the halves of the first labels."""
+        query = "SELECT count(*) FROM scores JOIN states USING (item) WHERE state = 'labelled' AND origin != 'halves'"
+        return self._value(query)
+
+    def pending_score_counts(self) -> dict[tuple[int, int], int]:
+        """How many scored items that were drawn at random are still out, by (source, seen)."""
+        query = (
+            "SELECT source, seen, count(*) FROM scores JOIN states USING (item) "
+            "WHERE state = 'pending' AND random GROUP BY source, seen"
+        )
+        return {(source, seen): count for source, seen, count in self._rows(query)}
+
+    # History
+
+    def record(self, action: str, note: str, *, item: int | None = None, label: str | None = None) -> None:
+        self._execute("INSERT INTO history VALUES (NULL, ?, ?, ?, ?, ?)", (self._now, action, item, label, note))
+
+    def record_each(self, action: str, note: str, items: Iterable[int]) -> None:
+        rows = ((self._now, action, item, note) for item in items)
+        self._execute_many("INSERT INTO history VALUES (NULL, ?, ?, ?, NULL, ?)", rows)
+
+    def history(self) -> list[HistoryRow]:
+        """Oldest first."""
+        query = (
+            "SELECT time, action, id, label, note FROM history LEFT JOIN items ON item = items.number "
+            "ORDER BY history.number"
+        )
+        return list(map(HistoryRow._make, self._execute(query)))
+
+    def ever_had_label(self, item: int, label: str) -> bool:
+        return bool(self._value("SELECT 1 FROM history WHERE item = ? AND label = ?", item, label))
 
     @property
     def revision(self) -> int:
         """Grows with every change that calls for a new model."""
-        changes = "'labelled', 'corrected', 'set aside', 'changed training'"
-        return self.value(f"SELECT number FROM history WHERE action IN ({changes}) ORDER BY number DESC LIMIT 1") or 0
+        query = (
+            "SELECT number FROM history WHERE action IN ('labelled', 'corrected', 'set aside', 'changed training') "
+            "ORDER BY number DESC LIMIT 1"
+        )
+        return self._value(query) or 0
+
+    # Model
+
+    def model_files(self) -> dict[str, bytes]:
+        return dict(self._execute("SELECT name, content FROM model"))
+
+    def set_model_files(self, files: Mapping[str, bytes]) -> None:
+        self._execute_many("REPLACE INTO model VALUES (?, ?)", files.items())
 
 
 @contextmanager
@@ -120,7 +428,7 @@ def transaction(folder: Path, *, write: bool = False, create: bool = False) -> I
     try:
         with closing(sqlite3.connect(file, _WAIT_SECONDS, isolation_level=None)) as connection:
             connection.execute("PRAGMA synchronous = EXTRA")
-            connection.execute("PRAGMA cache_size = -200000")
+            connection.execute(f"PRAGMA cache_size = -{_CACHE_KIBIBYTES}")
             connection.execute("BEGIN IMMEDIATE" if write or create else "BEGIN")
             store = Store(folder, connection)
             _check_format(store, create)
@@ -131,12 +439,11 @@ def transaction(folder: Path, *, write: bool = False, create: bool = False) -> I
 
 
 def _check_format(store: Store, create: bool) -> None:
-    found = store.value("PRAGMA user_version")
+    found = store.stored_format()
     if create and found:
         raise InputError(f"{store.folder} already holds a campaign; add data to it with adc campaign extend")
     if create:
-        for statement in [*_SCHEMA.split(";"), f"PRAGMA user_version = {FORMAT}"]:
-            store.execute(statement)
+        store.create_tables()
     elif not found:
         raise InputError(f"the campaign in {store.folder} was never completed; run adc campaign init again")
     elif found > FORMAT:

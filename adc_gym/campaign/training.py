@@ -9,8 +9,9 @@ import numpy as np
 import torch
 
 from adc_gym.campaign import scoring
+from adc_gym.campaign.configuration import Setup
 from adc_gym.campaign.items import Items, fetch, labelled
-from adc_gym.campaign.store import Setup, Store, transaction
+from adc_gym.campaign.store import Store, transaction
 from adc_gym.data.encoders import encoder_from_json
 from adc_gym.data.split import Split
 from adc_gym.errors import InputError
@@ -78,9 +79,7 @@ def train(folder: Path, device: str | None) -> None:
         if not numbers:
             raise InputError("there are no labels to train on")
         items, trusted = fetch(store, numbers), scoring.estimate(store, scores=False)[1]
-        scored = store.value(
-            "SELECT count(*) FROM scores JOIN states USING (item) WHERE state = 'labelled' AND origin != 'halves'"
-        )
+        scored = store.num_scored_labels()
     with PrivateRandomness(setup.seed, torch.device("cpu")).active():
         trust = np.array([trusted.get(number, 1.0) for number in numbers])
         job = _TrainingJob(setup, make_task(setup, items, labels, device), trust, device)
@@ -94,7 +93,7 @@ def train(folder: Path, device: str | None) -> None:
         if halves is not None:
             scoring.keep_outputs(store, numbers, halves, len(numbers) // 2, "halves")
             scoring.refresh(store)
-        store.execute_many("REPLACE INTO model VALUES (?, ?)", model_files(job.task, learner.model).items())
+        store.set_model_files(model_files(job.task, learner.model))
         store.set_fact("model", {"revision": revision, "labels": len(numbers), "name": setup.model})
 
 
@@ -120,4 +119,4 @@ def stored_model(store: Store, device: str | None) -> TrainedModel | None:
     if store.setup.model == "none" or not (record := store.fact("model")):
         return None
     own = record["name"] if TaskOptions(model=record["name"]).has_own_model else None
-    return TrainedModel(dict(store.rows("SELECT name, content FROM model")), own, device)
+    return TrainedModel(store.model_files(), own, device)

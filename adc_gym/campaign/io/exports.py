@@ -2,43 +2,61 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
-from adc_gym.campaign.io.write_batch import with_ids
+from adc_gym.campaign.io.write_batch import check_replaceable, with_ids
 from adc_gym.campaign.items import fetch, labelled
 from adc_gym.campaign.store import Store
 from adc_gym.data.boxes.box import Box
 from adc_gym.data.boxes.export import LabelledImage, export_boxes
 from adc_gym.errors import InputError
+from adc_gym.files import write_atomically
+from adc_gym.spreadsheet import to_csv
 
 
 def item_table(store: Store, *, only_labelled: bool) -> pd.DataFrame:
-    rows = store.rows(
-        "SELECT item, state, label FROM states WHERE state = 'labelled'"
-        if only_labelled
-        else "SELECT number, iif(state != 'released', state, 'unlabelled'), label "
-        "FROM items LEFT JOIN states ON item = number"
-    )
-    table = with_ids(store, fetch(store, [row[0] for row in rows], images=False))
+    rows = store.labelled_states() if only_labelled else store.all_states()
+    items = fetch(store, [row.item for row in rows], images=False)
+    table = with_ids(store, items)
     if not only_labelled:
-        table["state"] = [row[1] for row in rows]
-    return table.assign(label=pd.Series([row[2] and json.loads(row[2]) for row in rows], dtype=object))
+        table["state"] = [row.state for row in rows]
+    labels = [_decoded(row.label) for row in rows]
+    return table.assign(label=pd.Series(labels, dtype=object))
 
 
 def history_table(store: Store) -> pd.DataFrame:
-    query = "SELECT time, action, id, label, note FROM history LEFT JOIN items ON item = items.number"
-    query += " ORDER BY history.number"
-    rows = [
-        (time, action, id, label and json.loads(label), note) for time, action, id, label, note in store.rows(query)
-    ]
+    rows = [(row.time, row.action, row.item_id, _decoded(row.label), row.note) for row in store.history()]
     return pd.DataFrame(rows, columns=["time", "action", "item_id", "label", "note"])
+
+
+def _decoded(label: str | None) -> Any:
+    return None if label is None else json.loads(label)
+
+
+def export_table(store: Store, what: str, path: Path) -> None:
+    """Write the `labels`, the `items` or the `history` as CSV, with boxes as JSON."""
+    check_replaceable(store, path)
+    table = history_table(store) if what == "history" else item_table(store, only_labelled=what == "labels")
+    labels = table["label"].map(lambda label: json.dumps(label) if isinstance(label, list) else label)
+    write_atomically(path, to_csv(table.assign(label=labels), mark=True))
+
+
+def export_model(store: Store, folder: Path) -> None:
+    files = store.model_files()
+    if folder.exists() and any(each.name not in files for each in folder.iterdir()):
+        raise InputError(f"{folder} holds other files; choose a new folder")
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, content in files.items():
+        write_atomically(folder / name, content)
 
 
 def export_labelled_images(store: Store, folder: Path, format: str) -> None:
     if store.setup.kind != "detection":
         raise InputError(f"only boxes are exported to a folder; name a .csv file instead of {folder}")
-    (numbers, labels), names = labelled(store), dict(store.rows("SELECT number, name FROM sources"))
+    numbers, labels = labelled(store)
+    names = store.source_names()
     items = fetch(store, numbers)
     rows = zip(items.table.frame["image"], items.ids, items.sources.tolist(), labels, strict=True)
     images = [

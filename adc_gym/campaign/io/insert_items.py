@@ -2,9 +2,10 @@
 
 import hashlib
 import io
-import json
 import os
+from collections import Counter
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,11 +14,11 @@ from PIL import Image
 
 from adc_gym.budget import UNIT
 from adc_gym.campaign import recording
-from adc_gym.campaign.configuration import set_prices
+from adc_gym.campaign.accounts import set_prices
 from adc_gym.campaign.io import image_folders
 from adc_gym.campaign.io.ids import path_ids, row_digests, row_ids
 from adc_gym.campaign.io.read_pool import Pool
-from adc_gym.campaign.store import Store
+from adc_gym.campaign.store import ItemRow, PartRow, Store
 from adc_gym.data.cells import natural_order, to_days, to_numbers
 from adc_gym.data.images import ImageColumn
 from adc_gym.data.roles import check_source_count
@@ -25,75 +26,110 @@ from adc_gym.data.tables import listed
 from adc_gym.errors import InputError
 
 _ROWS_AT_ONCE = 50_000
+_FINGERPRINT_BYTES = 4096
+_SECONDS_PER_DAY = 86_400
 
 
 def insert_items(store: Store, pool: Pool, id_column: str | None, prices: Mapping[Any, float]) -> list[str]:
     """Add the items that are new, and any labels. Returns what to tell the user."""
-    table, image, part = pool.table, store.setup.image_column, store.value("SELECT count(*) FROM parts")
-    (cells, blobs), parsed = _cells(pool, image), _parsed(store, pool)
+    table = pool.table
+    part = store.num_parts
+    cells, blobs = _cells(pool, store.setup.image_column)
+    parsed = _parsed(store, pool)
     ids, digests = _identify(store, pool, cells, parsed, id_column, part)
-    paths = [] if image is None else [path for path, blob in zip(cells[image], blobs, strict=True) if blob is None]
-    description = json.dumps([list(cells), list(parsed)]), image_folders.places(store, table.folder)
-    store.execute(
-        "INSERT INTO parts VALUES (?, ?, ?, ?)", (part, *description, image_folders.digests(table.folder, paths))
-    )
+    _insert_part(store, part, table.folder, cells, parsed, blobs)
 
-    earlier = dict(store.rows("SELECT id, digest FROM items"))
+    earlier = store.digests_by_id()
     changed = [id for id, digest in zip(ids, digests, strict=True) if earlier.get(id, digest) != digest]
-    if pool.is_folder:  # A file may be mended or replaced, unless it is being or has been labelled.
-        query = "SELECT 1 FROM items JOIN states ON item = number WHERE id = ? "
-        query += "AND state IN ('pending', 'labelled') AND NOT unused"
-        changed = [id for id in changed if store.value(query, id)]
-    if changed:
-        fix = "restore the file, or set it aside with adc campaign skip" if pool.is_folder else "give it a new id"
-        raise InputError(f"the id {changed[0]!r} in {table.name} belongs to another item; {fix}")
+    _refuse_changed(store, pool, changed)
     new = np.flatnonzero([id not in earlier for id in ids])
-    numbers_of_sources, fresh = _add_sources(store, set(pool.sources[new]))
-    sources = [numbers_of_sources.get(name) for name in pool.sources]
+    source_numbers, new_sources = _add_sources(store, set(pool.sources[new]))
     # Shuffled, so that an item's number says nothing about it: batches come mixed, and every fourth is a fair sample.
     order = np.random.default_rng(part).permutation(new)
     for rows in np.split(order, range(_ROWS_AT_ONCE, len(order), _ROWS_AT_ONCE)):
-        texts = zip(rows.tolist(), _lines(cells.iloc[rows]), _lines(parsed.iloc[rows]), strict=True)
-        values = [(ids[row], sources[row], part, digests[row], own, numbers, blobs[row]) for row, own, numbers in texts]
-        store.execute_many("INSERT INTO items VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", values)
-    store.execute("UPDATE sources SET size = (SELECT count(*) FROM items WHERE source = sources.number)")
+        lines = zip(rows.tolist(), _lines(cells.iloc[rows]), _lines(parsed.iloc[rows]), strict=True)
+        store.insert_items(
+            ItemRow(ids[row], source_numbers[pool.sources[row]], part, digests[row], cell_line, parsed_line, blobs[row])
+            for row, cell_line, parsed_line in lines
+        )
+    store.update_source_sizes()
     store.record("added items", f"{len(new)} from {table.name}")
     set_prices(store, prices)
+    outcomes = _record_labels(store, pool, ids)
+    store.mark_unbatched_as_random(after_item=len(earlier))
 
-    answers = [
-        recording.Answer(store.value("SELECT number FROM items WHERE id = ?", id), label, f"{table.name}, {id}")
-        for id, label in zip(ids, pool.labels, strict=True)
-        if label is not None
-    ]
-    outcomes = recording.accept(store, answers, table.name)
+    added = f"Added {len(new):,} items"
+    if len(new) < len(table):
+        added += f", and {len(table) - len(new):,} were there already"
+    notes = [*pool.notes, f"{added}; {recording.summary(outcomes)}"]
+    if new_sources and earlier:
+        notes.append(f"New sources: {listed(new_sources, 10)}")
+    return notes
+
+
+def _insert_part(
+    store: Store, number: int, folder: Path, cells: pd.DataFrame, parsed: pd.DataFrame, blobs: list[bytes | None]
+) -> None:
+    image = store.setup.image_column
+    paths = []
+    if image is not None:
+        paths = [path for path, blob in zip(cells[image], blobs, strict=True) if blob is None]
+    places = image_folders.places(store, folder)
+    digests = image_folders.digests(folder, paths)
+    store.insert_part(PartRow(number, list(cells), list(parsed), places, digests))
+
+
+def _refuse_changed(store: Store, pool: Pool, changed: list[str]) -> None:
+    """`changed` are the ids that the campaign knows with other contents."""
+    fix = "give it a new id"
+    if pool.is_folder:  # A file may be mended or replaced, unless it is being or has been labelled.
+        changed = [id for id in changed if store.is_in_use(id)]
+        fix = "restore the file, or set it aside with adc campaign skip"
+    if changed:
+        raise InputError(f"the id {changed[0]!r} in {pool.table.name} belongs to another item; {fix}")
+
+
+def _record_labels(store: Store, pool: Pool, ids: list[str]) -> Counter[str]:
+    table = pool.table
+    answers = []
+    for id, label in zip(ids, pool.labels, strict=True):
+        if label is not None:
+            item = store.item_number(id)
+            assert item is not None
+            answers.append(recording.Answer(item, label, f"{table.name}, {id}"))
+    outcomes = recording.record_answers(store, answers, table.name)
     if outcomes["corrected"]:
         raise InputError(
             f"{table.name} gives other labels to {outcomes['corrected']} items that are there already. Correct labels "
             "with adc campaign add; if these are other items that look the same, name an --id-column"
         )
-    store.execute("UPDATE states SET random = 1 WHERE batch IS NULL AND item > ?", [len(earlier)])
-    known = f", and {len(table) - len(new):,} were there already" * (len(new) < len(table))
-    more = [f"New sources: {listed(fresh, 10)}"] * bool(fresh and earlier)
-    return [*pool.notes, f"Added {len(new):,} items{known}; {recording.summary(outcomes)}", *more]
+    return outcomes
 
 
 def _identify(
     store: Store, pool: Pool, cells: pd.DataFrame, parsed: pd.DataFrame, id_column: str | None, part: int
 ) -> tuple[list[str], list[int]]:
     """Each item's id, and a digest by which another item that claims the id is found out."""
-    table, image = pool.table, store.setup.image_column
+    table = pool.table
+    image = store.setup.image_column
     rows = cells.reset_index(drop=True).assign(**{str(name): each.array for name, each in parsed.items()})
     if image:
-        rows[image] = [_fingerprint(each) for each in map(ImageColumn(table, image).source, range(len(table)))]
+        images = ImageColumn(table, image)
+        rows[image] = [_fingerprint(images.source(row)) for row in range(len(table))]
     if pool.is_folder:
         prefixes = store.fact("prefixes") or {}
-        known = {image_folders.find(store, int(number)): prefix for number, prefix in reversed(prefixes.items())}
-        ids, prefixes[part] = path_ids(table.folder, cells[image].tolist(), dict(reversed(known.items())))
+        known: dict[Path, str] = {}
+        for number, prefix in reversed(prefixes.items()):  # So that a folder read twice keeps its first prefix.
+            known[image_folders.find(store, int(number))] = prefix
+        ids, prefix = path_ids(table.folder, cells[image].tolist(), dict(reversed(known.items())))
+        prefixes[part] = prefix
         store.set_fact("prefixes", prefixes)
         return ids, row_digests(rows).view(np.int64).tolist()
     # Columns that the first table lacked, such as notes, do not make an item new.
-    first = json.loads(store.value("SELECT columns FROM parts ORDER BY number") or "[[]]")[0] or list(cells)
-    rows = rows.reindex(columns=sorted({*store.setup.columns, *([] if id_column else first)}), fill_value="")
+    identifying = set(store.setup.columns)
+    if not id_column:
+        identifying.update(store.part(0).columns if part else list(cells))
+    rows = rows.reindex(columns=sorted(identifying), fill_value="")
     digests = row_digests(pd.concat([rows, pd.Series(pool.sources)], axis=1, ignore_index=True))
     return row_ids(table, digests, id_column), digests.view(np.int64).tolist()
 
@@ -102,8 +138,9 @@ def _fingerprint(image: str | io.BytesIO | Image.Image) -> str:
     """Of a file, its size and a few kilobytes from its middle, so that a large folder need not be read."""
     if isinstance(image, str):
         with open(image, "rb") as file:
-            file.seek((size := os.fstat(file.fileno()).st_size) // 2)
-            content = file.read(4096) + str(size).encode()
+            size = os.fstat(file.fileno()).st_size
+            file.seek(size // 2)
+            content = file.read(_FINGERPRINT_BYTES) + str(size).encode()
     else:
         content = image.tobytes() if isinstance(image, Image.Image) else image.getvalue()
     return hashlib.sha256(content).hexdigest()
@@ -111,17 +148,20 @@ def _fingerprint(image: str | io.BytesIO | Image.Image) -> str:
 
 def _cells(pool: Pool, image: str | None) -> tuple[pd.DataFrame, list[bytes | None]]:
     """Every plain column as text, and the images that the table holds itself, for which their row stands in."""
-    frame, blobs = pool.table.frame, list[bytes | None]([None]) * len(pool.table)
+    frame = pool.table.frame
+    blobs: list[bytes | None] = [None] * len(pool.table)
     for name in pool.setup.columns:
-        pool.table.column(name)
+        pool.table.column(name)  # Raises if it is missing.
     plain = [name for name, column in frame.items() if name != image and not _is_nested(column)]
     cells = frame[plain].astype("string[pyarrow]").fillna("")
     if image:
         images = ImageColumn(pool.table, image)
         images.check_files()
         for row in range(len(images)):
-            if isinstance(source := images.source(row), Image.Image):
-                images.read(row).save(source := io.BytesIO(), "PNG")
+            source = images.source(row)
+            if isinstance(source, Image.Image):
+                source = io.BytesIO()
+                images.read(row).save(source, "PNG")
             blobs[row] = source.getvalue() if isinstance(source, io.BytesIO) else None
         cells[image] = pd.array([images.name(row) for row in range(len(images))], "string[pyarrow]")
     return cells, blobs
@@ -138,7 +178,7 @@ def _parsed(store: Store, pool: Pool) -> pd.DataFrame:
         if each["kind"] == "numeric":
             parsed[name] = to_numbers(pool.table, name, each["form"])[0]
         else:
-            parsed[name] = pd.to_datetime(to_days(pool.table, name, each["form"])[0] * 86400, unit="s")
+            parsed[name] = pd.to_datetime(to_days(pool.table, name, each["form"])[0] * _SECONDS_PER_DAY, unit="s")
     return pd.DataFrame(parsed, index=range(len(pool.table)))
 
 
@@ -151,9 +191,11 @@ def _lines(frame: pd.DataFrame) -> list[str]:
 
 def _add_sources(store: Store, names: set[str]) -> tuple[dict[str, int], list[str]]:
     """The number of every source, and which of `names` are new."""
-    numbers = dict(store.rows("SELECT name, number FROM sources"))
+    numbers = {name: number for number, name in enumerate(store.source_names())}
     fresh = sorted(names - numbers.keys())
     check_source_count(len(numbers) + len(fresh))
     for name in sorted(fresh, key=natural_order):
-        store.execute("INSERT INTO sources VALUES (?, ?, ?, 0)", (numbers.setdefault(name, len(numbers)), name, UNIT))
+        number = len(numbers)
+        numbers[name] = number
+        store.insert_source(number, name, price=UNIT)
     return numbers, fresh

@@ -6,9 +6,8 @@ from typing import Any
 from urllib.parse import quote
 from xml.etree import ElementTree
 
-from adc_gym.campaign.labels import Classes
-from adc_gym.campaign.recording import SKIP
-from adc_gym.campaign.store import Setup
+from adc_gym.campaign.configuration import Setup
+from adc_gym.campaign.labels import SKIP, Classes
 from adc_gym.data.boxes.box import Box
 from adc_gym.errors import InputError
 

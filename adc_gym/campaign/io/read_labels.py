@@ -17,6 +17,7 @@ from adc_gym.campaign.labels import Classes, column_labels
 from adc_gym.campaign.recording import Answer
 from adc_gym.campaign.store import Store
 from adc_gym.data.boxes import coco
+from adc_gym.data.boxes.box import Box
 from adc_gym.data.boxes.files import as_uploaded, key
 from adc_gym.data.boxes.folder import MAX_JSON_BYTES
 from adc_gym.data.cells import to_text
@@ -36,21 +37,32 @@ class LabelReader:
     def __init__(
         self, store: Store, *, encoding: str | None = None, decimal: str | None = None, accept_empty: bool = False
     ) -> None:
-        self._store, self._setup, self._classes = store, store.setup, Classes(store.setup.classes)
-        self._encoding, self._decimal, self._accept_empty = encoding, decimal, accept_empty
+        self._store = store
+        self._setup = store.setup
+        self._classes = Classes(self._setup.classes)
+        self._encoding = encoding
+        self._decimal = decimal
+        self._accept_empty = accept_empty
         self.notes: list[str] = []
 
     def read(self, data: Data) -> list[Answer]:
-        if isinstance(data, pd.DataFrame) or (path := Path(data).expanduser()).suffix.lower() not in (".json", ".zip"):
+        if isinstance(data, pd.DataFrame):
+            return self._table(data)
+        path = Path(data).expanduser()
+        if path.suffix.lower() not in (".json", ".zip"):
             return self._table(data)
         answers = []
         for document in _documents(path):
-            answers += self._label_studio(document, path) if isinstance(document, list) else self._coco(document, path)
+            if isinstance(document, list):
+                answers += self._label_studio(document, path)
+            else:
+                answers += self._coco(document, path)
         return answers
 
     def _item(self, place: str, *spellings: str) -> int:
         for id in spellings:
-            if (number := self._store.value("SELECT number FROM items WHERE id = ?", id)) is not None:
+            number = self._store.item_number(id)
+            if number is not None:
                 return number
         raise InputError(f"{place}: {spellings[0]!r} is not an item of this campaign")
 
@@ -62,51 +74,63 @@ class LabelReader:
             return self._item(place, name, splitext(name)[0], plain, splitext(plain)[0], unquote(splitext(plain)[0]))
         except InputError:
             bare = basename(as_uploaded(name))
-            names = [basename(name), bare, splitext(bare)[0]] if bare != basename(name) or "/" not in plain else []
-            if not (ids := next(filter(None, map(self._ids_by_name.get, names)), None)):
+            is_upload = bare != basename(name) or "/" not in plain
+            ids = self._ids_named(basename(name), bare, splitext(bare)[0]) if is_upload else []
+            if not ids:
                 raise
         if len(ids) > 1:
             raise InputError(f"{place}: {file!r} may be {ids[0]!r} or {ids[1]!r}; import our tasks, which keep the ids")
         return self._item(place, ids[0])
 
+    def _ids_named(self, *file_names: str) -> list[str]:
+        """The items that have the first of these names that any has."""
+        for name in file_names:
+            if name in self._ids_by_name:
+                return self._ids_by_name[name]
+        return []
+
     @cached_property
     def _ids_by_name(self) -> dict[str, list[str]]:
         ids = defaultdict(list)
-        for (id,) in self._store.execute("SELECT id FROM items"):
+        for id in self._store.item_ids():
             ids[basename(id)].append(id)
         return ids
 
     def _is_open(self, item: int) -> bool:
         """A missing box is too weak a sign to overturn a label or a skip."""
-        return self._store.value("SELECT state FROM states WHERE item = ?", item) not in ("labelled", "skipped")
+        return self._store.state_of(item).state not in ("labelled", "skipped")
 
     def _size(self, item: int) -> tuple[int, int]:
-        return ImageColumn(fetch(self._store, [item]).table, str(self._setup.image_column)).read(0).size
+        table = fetch(self._store, [item]).table
+        return ImageColumn(table, str(self._setup.image_column)).read(0).size
 
     def _table(self, data: Data) -> list[Answer]:
         table = read_table(data, ["item_id", "label"], encoding=self._encoding, decimal=self._decimal)
-        ids, answers = to_text(table.column("item_id")).fillna("").tolist(), []
-        for row, (id, label) in enumerate(zip(ids, column_labels(table, "label", self._setup), strict=True)):
+        ids = to_text(table.column("item_id")).fillna("").tolist()
+        labels = column_labels(table, "label", self._setup.kind, self._setup.classes)
+        answers = []
+        for row, (id, label) in enumerate(zip(ids, labels, strict=True)):
             if id or label is not None:
                 place = f"{table.name}, row {table.frame.index[row]}"
-                answers.append(Answer(self._item(place, id, id.removeprefix("'"), id.removesuffix(".0")), label, place))
+                item = self._item(place, id, id.removeprefix("'"), id.removesuffix(".0"))
+                answers.append(Answer(item, label, place))
         return answers
 
     def _label_studio(self, tasks: list[Any], path: Path) -> list[Answer]:
-        answers, disputed = [], []
+        answers = []
+        disputed = []
         for index, task in enumerate(tasks, 1):
             with parsing(f"{path}, entry {index},", "a Label Studio task of ours, exported as JSON (not JSON-MIN)"):
                 place = f"{path}, task {task.get('id', index)}"
                 data = task["data"]
-                uploaded = "item_id" not in data and "image" in data
-                item = (
-                    self._item_by_file(place, unquote(data["image"]))
-                    if uploaded
-                    else self._item(place, str(data["item_id"]))
-                )
+                if "item_id" not in data and "image" in data:
+                    item = self._item_by_file(place, unquote(data["image"]))
+                else:
+                    item = self._item(place, str(data["item_id"]))
                 given = label_studio.labels(task, self._setup.kind, self._classes, place, partial(self._size, item))
             answers.append(Answer(item, given[0], place))
-            disputed += [place] if any(other != given[0] for other in given) else []
+            if any(other != given[0] for other in given):
+                disputed.append(place)
         if disputed:
             self.notes.append(
                 f"Labellers disagree on {len(disputed)} items, first {disputed[0]}; ground truth or the newest counts"
@@ -121,13 +145,13 @@ class LabelReader:
             for image in images:
                 image["item"] = self._item_by_file(str(path), image["file_name"])
         answers = []
-        for image, boxes in zip(
-            images, coco.boxes_by_image(document, path, images, lambda each: self._size(each["item"])), strict=True
-        ):
+        all_boxes = coco.boxes_by_image(document, path, images, lambda image: self._size(image["item"]))
+        for image, boxes in zip(images, all_boxes, strict=True):
             place = f"{path}, image {image['file_name']!r}"
             label: Any = self._classes.boxes(boxes, place)
             if self._setup.kind == "classification":  # COCO has no tags, so any box names the class.
-                if len(names := {box[0] for box in label}) > 1:
+                names = {Box(*box).name for box in label}
+                if len(names) > 1:
                     raise InputError(f"{place} has boxes of several classes, but an item has one")
                 label = next(iter(names), None)
             elif not label and not (self._accept_empty and self._is_open(image["item"])):

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from adc_gym.campaign.configuration import Setup
 from adc_gym.campaign.labels import Classes, column_labels, distinct_classes, is_skip
-from adc_gym.campaign.store import Setup
 from adc_gym.data.boxes.files import split_named
 from adc_gym.data.boxes.folder import Annotated, read_boxes
 from adc_gym.data.boxes.sources import ONLY_SOURCE, image_sources
@@ -180,7 +180,7 @@ def _from_table(data: Data, setup: Setup, options: ReadOptions) -> tuple[Pool, n
                 setup, kind="classification" if found else "regression", classes=distinct_classes(found or [])
             )
         setup = replace(setup, kind=setup.kind or "classification")
-        labels = column_labels(table, label, setup)
+        labels = column_labels(table, label, setup.kind, setup.classes)
     held = np.zeros(len(table), bool)
     if split in table.frame:
         held = to_text(table.column(split)).str.lower().map(SPLIT_NAMES).isin(["validation", "test"]).to_numpy(bool)

@@ -13,6 +13,7 @@ import pandas as pd
 from PIL import ExifTags, Image
 
 from adc_gym.campaign import recording
+from adc_gym.campaign.configuration import Setup
 from adc_gym.campaign.io import label_studio
 from adc_gym.campaign.io.read_labels import LabelReader
 from adc_gym.campaign.io.read_pool import SHARED
@@ -26,18 +27,21 @@ from adc_gym.files import appearing, write_atomically
 from adc_gym.spreadsheet import to_csv
 
 FORMATS = {"csv": ".csv", "label-studio": ".json", "cvat": ".zip"}
+_JPEG_QUALITY = 95
+_UPRIGHT = 1  # As an EXIF orientation.
 _OUR_ZIP = b"A batch from adc-gym"
 _BROWSERS_SHOW = {"JPEG": ".jpg", "PNG": ".png"}
 
 
 @contextmanager
-def writing(out: str | Path | None, format: str | None) -> Iterator[Callable[[Store, Sequence[int]], list[str]]]:
+def batch_writer(out: str | Path | None, format: str | None) -> Iterator[Callable[[Store, Sequence[int]], list[str]]]:
     """Gives a function that writes items and says what to do next. The file appears after their transaction."""
     if out is None:
         yield lambda store, numbers: []
         return
     path = Path(out).expanduser()
-    format = format or next((name for name, suffix in FORMATS.items() if suffix == path.suffix.lower()), "csv")
+    by_suffix = {suffix: name for name, suffix in FORMATS.items()}
+    format = format or by_suffix.get(path.suffix.lower(), "csv")
     require_choice("format", format, FORMATS)
     if path.suffix.lower() != FORMATS[format]:
         raise InputError(
@@ -68,9 +72,11 @@ def check_replaceable(store: Store, out: Path) -> None:
 
 def _added_columns(store: Store, path: Path) -> list[str]:
     ours = {"item_id", "source", "label", "state", "time", "action", "Unnamed: 0"}
-    ours |= {name for (columns,) in store.rows("SELECT columns FROM parts") for name in json.loads(columns)[0]}
+    for part in store.parts():
+        ours.update(part.columns)
     frame = read_table(path, ["item_id", "label"]).frame
-    ours |= {"note"} if "action" in frame else set()
+    if "action" in frame:  # An export of the history.
+        ours.add("note")
     return [
         name
         for name in frame
@@ -80,7 +86,7 @@ def _added_columns(store: Store, path: Path) -> list[str]:
 
 def with_ids(store: Store, items: Items) -> pd.DataFrame:
     """`item_id`, `source`, and the items' own columns."""
-    names = [name for (name,) in store.rows("SELECT name FROM sources ORDER BY number")]
+    names = store.source_names()
     ours = pd.DataFrame({"item_id": items.ids, "source": [names[source] for source in items.sources]})
     repeated = [
         name for name in ours if name in items.shown and items.shown[name].str.strip().tolist() == ours[name].tolist()
@@ -92,48 +98,68 @@ def with_ids(store: Store, items: Items) -> pd.DataFrame:
 
 def _write(store: Store, numbers: Sequence[int], file: Path, out: Path, format: str) -> list[str]:
     check_replaceable(store, out)
-    setup, items = store.setup, fetch(store, sorted(numbers))
-    image, table = setup.image_column, with_ids(store, items)
+    items = fetch(store, sorted(numbers))
     if format == "csv":
-        if image:
-            table[image] = [
-                cell if isinstance(cell, str) else str(_share(store, items, row))
-                for row, cell in enumerate(items.table.frame[image])
-            ]
-        file.write_bytes(to_csv(table.assign(label=""), mark=True))
-        if setup.kind == "detection":
-            return ["This table lists the images; their boxes come back as COCO or Label Studio JSON"]
-        return ["Fill in the column label. Write skip for an item that cannot be labelled"]
+        return _write_csv(store, items, file)
     if format == "cvat":
-        if not image:
-            raise InputError("CVAT labels images; write this batch as .csv, or as .json for Label Studio")
-        with zipfile.ZipFile(file, "w") as archive:
-            archive.comment = _OUR_ZIP
-            for row in range(len(table)):
-                archive.writestr(*_image_file(items, row))
-        return [f"In CVAT, make a task from it with the labels {', '.join(setup.classes)}, and export that as COCO 1.0"]
-    config, root = out.with_suffix(".xml"), (store.folder / SHARED).resolve()
+        return _write_cvat(store.setup, items, file)
+    return _write_label_studio(store, items, file, out.with_suffix(".xml"))
+
+
+def _write_csv(store: Store, items: Items, file: Path) -> list[str]:
+    table = with_ids(store, items)
+    image = store.setup.image_column
+    if image:
+        table[image] = [
+            cell if isinstance(cell, str) else str(_share(store, items, row))
+            for row, cell in enumerate(items.table.frame[image])
+        ]
+    file.write_bytes(to_csv(table.assign(label=""), mark=True))
+    if store.setup.kind == "detection":
+        return ["This table lists the images; their boxes come back as COCO or Label Studio JSON"]
+    return ["Fill in the column label. Write skip for an item that cannot be labelled"]
+
+
+def _write_cvat(setup: Setup, items: Items, file: Path) -> list[str]:
+    if not setup.image_column:
+        raise InputError("CVAT labels images; write this batch as .csv, or as .json for Label Studio")
+    with zipfile.ZipFile(file, "w") as archive:
+        archive.comment = _OUR_ZIP
+        for row in range(len(items.ids)):
+            name, content = _image_file(items, row)
+            archive.writestr(name, content)
+    return [f"In CVAT, make a task from it with the labels {', '.join(setup.classes)}, and export that as COCO 1.0"]
+
+
+def _write_label_studio(store: Store, items: Items, file: Path, config: Path) -> list[str]:
     if config.exists() and not config.read_bytes().startswith(b"<View>"):
         raise InputError(f"{config} exists, and the labelling config would replace it; choose another name")
-    tasks = table[["item_id", "source"]].to_dict("records")
+    setup = store.setup
+    root = (store.folder / SHARED).resolve()
+    images = root / label_studio.IMAGES
+    tasks = with_ids(store, items)[["item_id", "source"]].to_dict("records")
     for row, task in enumerate(tasks):
-        if image:
-            task["image"] = label_studio.image_url(
-                _share(store, items, row).relative_to(root / label_studio.IMAGES).as_posix()
-            )
+        if setup.image_column:
+            copy = _share(store, items, row)
+            task["image"] = label_studio.image_url(copy.relative_to(images).as_posix())
         else:
-            cells = items.shown.iloc[row][list(setup.columns)]
-            task["text"] = (
-                cells.iloc[0] if len(cells) == 1 else "\n".join(f"{name}: {cell}" for name, cell in cells.items())
-            )
+            task["text"] = _as_text(items.shown.iloc[row][list(setup.columns)])
     write_atomically(config, label_studio.config(setup))
     file.write_text(json.dumps([{"data": task} for task in tasks], indent=1))
     steps = [f"In Label Studio, use {config} as the labelling config, import the tasks, and export as JSON"]
-    return steps + [
-        f"For the images, start it with LABEL_STUDIO_LOCAL_FILES_SERVING_ENABLED=true "
-        f"and LABEL_STUDIO_LOCAL_FILES_DOCUMENT_ROOT={root}",
-        f"Then add {root / label_studio.IMAGES} to the project as a Local Files source storage, without pressing Sync",
-    ] * bool(image)
+    if setup.image_column:
+        steps.append(
+            "For the images, start it with LABEL_STUDIO_LOCAL_FILES_SERVING_ENABLED=true "
+            f"and LABEL_STUDIO_LOCAL_FILES_DOCUMENT_ROOT={root}"
+        )
+        steps.append(f"Then add {images} to the project as a Local Files source storage, without pressing Sync")
+    return steps
+
+
+def _as_text(cells: pd.Series) -> str:
+    if len(cells) == 1:
+        return cells.iloc[0]
+    return "\n".join(f"{name}: {cell}" for name, cell in cells.items())
 
 
 def _share(store: Store, items: Items, row: int) -> Path:
@@ -146,18 +172,24 @@ def _share(store: Store, items: Items, row: int) -> Path:
 
 def _image_file(items: Items, row: int) -> tuple[str, bytes]:
     """A name that leads back to the id, and an image that every tool shows upright."""
-    (column,), id = items.table.frame.columns, items.ids[row]  # An image is the only input.
+    (column,) = items.table.frame.columns  # An image is the only input.
+    id = items.ids[row]
     cell = items.table.frame[column].iloc[row]
     one = ImageColumn(items.table.rows(np.array([row])), column)
     with one.open(0) as image:
-        kind, upright = image.format, Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1) == 1
+        kind = image.format
+        upright = Image.Image.getexif(image).get(ExifTags.Base.Orientation, _UPRIGHT) == _UPRIGHT
     if kind in _BROWSERS_SHOW and upright:
         content = Path(cell).read_bytes() if isinstance(cell, str) else cell
     else:
         kind = "JPEG" if kind in ("JPEG", "MPO") else "PNG"
-        one.read(0).save(buffer := io.BytesIO(), kind, quality=95)
+        buffer = io.BytesIO()
+        one.read(0).save(buffer, kind, quality=_JPEG_QUALITY)
         content = buffer.getvalue()
-    is_path = isinstance(cell, str) and Path(id).name == Path(cell).name and not {"..", "/"} & {*Path(id).parts}
+    stays_inside = {"..", "/"}.isdisjoint(Path(id).parts)
+    is_path = isinstance(cell, str) and Path(id).name == Path(cell).name and stays_inside
     name = id if is_path else quote(id, safe="")
-    fits = is_path and Image.registered_extensions().get(Path(id).suffix.lower()) == kind
-    return name if fits else name + _BROWSERS_SHOW[kind], content
+    suffix_fits = is_path and Image.registered_extensions().get(Path(id).suffix.lower()) == kind
+    if not suffix_fits:
+        name += _BROWSERS_SHOW[kind]
+    return name, content

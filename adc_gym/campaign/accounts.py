@@ -1,0 +1,69 @@
+"""What each source's labels cost, and what is left of the budget."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from adc_gym.budget import to_amount, to_units
+from adc_gym.campaign.store import Store
+from adc_gym.data.tables import listed
+from adc_gym.errors import InputError
+
+_STATES = ("labelled", "pending", "skipped", "released")
+
+
+@dataclass(frozen=True)
+class Accounts:
+    """Per source. Money is in millionths."""
+
+    names: list[str]
+    prices: np.ndarray
+    sizes: np.ndarray
+    counts: dict[str, np.ndarray]
+    costs: dict[str, np.ndarray]
+    budget: int
+
+    @classmethod
+    def of(cls, store: Store) -> "Accounts":
+        sources = store.sources()
+        counts = {state: np.zeros(len(sources), np.int64) for state in _STATES}
+        costs = {state: np.zeros(len(sources), np.int64) for state in _STATES}
+        for total in store.state_totals():
+            counts[total.state][total.source] = total.num_items
+            costs[total.state][total.source] = total.cost
+        return cls(
+            names=[source.name for source in sources],
+            prices=np.array([source.price for source in sources]),
+            sizes=np.array([source.size for source in sources]),
+            counts=counts,
+            costs=costs,
+            budget=store.setup.budget,
+        )
+
+    @property
+    def left(self) -> int:
+        return self.budget - int(self.costs["labelled"].sum() + self.costs["pending"].sum())
+
+    @property
+    def free(self) -> np.ndarray:
+        return self.sizes - self.counts["labelled"] - self.counts["pending"] - self.counts["skipped"]
+
+
+def check_budget(store: Store) -> None:
+    accounts = Accounts.of(store)
+    if accounts.left < 0:
+        raise InputError(
+            f"the labels and the items still out would cost {to_amount(accounts.budget - accounts.left):,}, over the "
+            f"budget of {to_amount(accounts.budget):,}; nothing was changed. Raise --budget, or release a batch"
+        )
+
+
+def set_prices(store: Store, prices: Mapping[Any, float]) -> None:
+    """For items issued from now on."""
+    for name, price in prices.items():
+        units = to_units(f"the price of {name!r}", price)
+        if not store.set_price(str(name), units):
+            raise InputError(f"there is a price for {name!r}, but the sources are {listed(store.source_names())}")
+        store.record("changed price", f"{name}: {price}")
