@@ -7,6 +7,7 @@ import numpy as np
 from adc_gym.campaign.configuration import Setup
 from adc_gym.campaign.io.read_pool import Pool
 from adc_gym.data.encoders import MAX_CATEGORIES, TableEncoder, encoder_to_json, fit_encoder, square_images
+from adc_gym.data.roles import is_perceptual
 from adc_gym.errors import InputError
 from adc_gym.tasks.assemble import TaskOptions
 
@@ -34,7 +35,7 @@ def with_encoder(pool: Pool, image_size: int | None) -> Pool:
 
 def with_backbone(setup: Setup) -> Setup:
     """After a change of model."""
-    if _backbone(setup) and not {"image", "text"} & set(setup.columns.values()):
+    if _backbone(setup) and not is_perceptual(setup.columns):
         raise InputError(f"the pretrained model {setup.model!r} needs a text or an image column")
     return replace(setup, encoder=setup.encoder | {"backbone": _backbone(setup)})
 

@@ -1,16 +1,83 @@
-"""The columns that hold labels and sources."""
+"""The columns that hold labels, sources and splits, for tasks and campaigns alike."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from adc_gym.data.cells import share_of_numbers, to_codes, to_numbers, to_text
-from adc_gym.data.tables import Table, listed
+from adc_gym.data.cells import missing_labels, share_of_numbers, to_codes, to_numbers, to_text
+from adc_gym.data.images import SPLIT_NAMES
+from adc_gym.data.tables import Data, Table, listed, read_table
 from adc_gym.errors import InputError
 
 MAX_SOURCES = 1000
 MAX_CLASSES = 10_000
+HELD_OUT = ("validation", "test")
+_FEW_VALUES = 20
+_MOSTLY_NUMBERS = 0.8
+
+
+@dataclass(frozen=True)
+class Roles:
+    """The columns that the user named, if any, and with that the names to look for."""
+
+    label_column: str | None = None
+    source_column: str | Sequence[str] | None = None
+    split_column: str | None = None
+
+    @property
+    def label(self) -> str:
+        return self.label_column or "label"
+
+    @property
+    def split(self) -> str:
+        return self.split_column or "split"
+
+    @property
+    def named_sources(self) -> list[str]:
+        """Empty unless the user named some. Several are crossed."""
+        if isinstance(self.source_column, str):
+            return [self.source_column]
+        return list(self.source_column or [])
+
+    @property
+    def sources(self) -> list[str]:
+        return self.named_sources or ["source"]
+
+    @property
+    def columns(self) -> list[str]:
+        return [self.label, self.split, *self.sources]
+
+    def read_table(
+        self, data: Data, *, others: Sequence[str] = (), encoding: str | None = None, decimal: str | None = None
+    ) -> Table:
+        """Find the header by these columns and `others`, and give numbered classes their names."""
+        table = read_table(data, [*self.columns, *others], encoding=encoding, decimal=decimal)
+        if self.label in table.class_names:  # Hugging Face stores classes as numbers, with -1 for "no label".
+            names = dict(enumerate(table.class_names[self.label]))
+            table.frame[self.label] = table.column(self.label).map(names)
+        return table
+
+    def labelled_rows(self, table: Table) -> np.ndarray:
+        """Whether each row has a label."""
+        return ~missing_labels(table.column(self.label))
+
+    def held_out_rows(self, table: Table) -> np.ndarray:
+        """Whether each row is marked as validation or test."""
+        if self.split not in table.frame:
+            return np.zeros(len(table), bool)
+        return split_names(table, self.split).isin(HELD_OUT).to_numpy(bool)
+
+
+def split_names(table: Table, column: str) -> pd.Series:
+    """Each row's `train`, `validation` or `test`, however it was spelt. Missing where it is none of them."""
+    return to_text(table.column(column)).str.lower().map(SPLIT_NAMES)
+
+
+def is_perceptual(kinds: Mapping[str, str]) -> bool:
+    """Whether, by the kind of each column, there is an image or a text among the inputs."""
+    return any(kind in ("image", "text") for kind in kinds.values())
 
 
 def check_source_count(count: int) -> None:
@@ -23,19 +90,15 @@ def looks_like_classes(values: np.ndarray, *, perceptual: bool) -> bool:
     distinct = np.unique(values)
     if values.ndim > 1 or (distinct != distinct.round()).any():
         return False
-    return len(distinct) <= 20 or (perceptual and distinct[0] <= 1 and bool((np.diff(distinct) == 1).all()))
+    if len(distinct) <= _FEW_VALUES:
+        return True
+    return perceptual and distinct[0] <= 1 and bool((np.diff(distinct) == 1).all())
 
 
 def class_values(names: Sequence[str]) -> tuple[str | int, ...]:
     """Predictions give back whole numbers where the labels were whole numbers."""
     whole = all(name.removeprefix("-").isdecimal() and str(int(name)) == name for name in names)
     return tuple(map(int, names)) if whole else tuple(names)
-
-
-def name_labels(table: Table, label: str) -> None:
-    """Hugging Face stores classes as numbers, with -1 for "no label"."""
-    if label in table.class_names:
-        table.frame[label] = table.column(label).map(dict(enumerate(table.class_names[label])))
 
 
 def _joined(tables: Sequence[Table], name: str) -> pd.Series:
@@ -49,7 +112,8 @@ def targets_of(
     column = _joined(tables, label)
     distinct = column.drop_duplicates()
     share = share_of_numbers(distinct)
-    if kind == "regression" or (kind is None and (share == 1 or (share > 0.8 and len(distinct) > 20))):
+    numeric = share == 1 or (share > _MOSTLY_NUMBERS and len(distinct) > _FEW_VALUES)
+    if kind == "regression" or (kind is None and numeric):
         values = np.concatenate([to_numbers(table, label)[0] for table in tables])
         if kind or not looks_like_classes(values, perceptual=perceptual):
             return values.astype(np.float32), None
@@ -61,7 +125,8 @@ def targets_of(
 
 def sources_of(tables: Sequence[Table], columns: Sequence[str]) -> tuple[np.ndarray, list[str]]:
     """Each row's source, and the names of the combinations that occur."""
-    codes, names = np.zeros(sum(map(len, tables)), np.int64), [""]
+    codes = np.zeros(sum(map(len, tables)), np.int64)
+    names = [""]
     for column in columns:
         own, values = to_codes(_joined(tables, column))
         values.append("(blank)")

@@ -13,11 +13,10 @@ from adc_gym.campaign.labels import Classes, column_labels, distinct_classes, is
 from adc_gym.data.boxes.files import split_named
 from adc_gym.data.boxes.folder import Annotated, read_boxes
 from adc_gym.data.boxes.sources import ONLY_SOURCE, image_sources
-from adc_gym.data.cells import missing_labels, to_text
 from adc_gym.data.columns import column_kinds
-from adc_gym.data.images import SPLIT_NAMES, list_images
-from adc_gym.data.roles import name_labels, sources_of, targets_of
-from adc_gym.data.tables import Data, Table, listed, read_table
+from adc_gym.data.images import list_images
+from adc_gym.data.roles import HELD_OUT, Roles, is_perceptual, sources_of, targets_of
+from adc_gym.data.tables import Data, Table, listed
 from adc_gym.errors import InputError
 
 SHARED = "shared"  # The campaign's own copies of images, for labelling tools.
@@ -44,6 +43,11 @@ class ReadOptions:
     columns: Mapping[str, str] | None = None
     encoding: str | None = None
     decimal: str | None = None
+
+    @property
+    def has_source_rule(self) -> bool:
+        """Whether a pattern or a table gives the images' sources, in place of their folders."""
+        return bool(self.source_pattern) or self.source_table is not None
 
 
 @dataclass(frozen=True)
@@ -77,7 +81,8 @@ def read_pool(data: Data, setup: Setup, options: ReadOptions, campaign: Path) ->
     if held.any():
         pool.notes.append(f"Left out: {held.sum()} items marked as validation or test")
     if pool.is_folder:
-        root, copies = pool.table.folder.resolve(), (campaign / SHARED).resolve()
+        root = pool.table.folder.resolve()
+        copies = (campaign / SHARED).resolve()
         if copies.is_relative_to(root):
             held = held | pool.table.frame.index.str.startswith(f"{copies.relative_to(root).as_posix()}/")
     if held.all():
@@ -92,25 +97,26 @@ def _named_sources(paths: Sequence[str], root: Path, options: ReadOptions) -> np
     if options.source_column or options.id_column:
         raise InputError("a folder has no columns; its sources come from folders, --source-pattern or --source-table")
     names = np.array(image_sources(paths, options.source_pattern, options.source_table), object)
-    return (
-        names
-        if options.source_pattern or options.source_table is not None
-        else np.where(names == ONLY_SOURCE, root.resolve().name, names)
-    )
+    if options.has_source_rule:
+        return names
+    return np.where(names == ONLY_SOURCE, root.resolve().name, names)
 
 
 def _from_boxes(data: Annotated, setup: Setup, options: ReadOptions) -> tuple[Pool, np.ndarray]:
     setup = replace(setup, kind="detection", classes=setup.classes or data.classes, columns={"image": "image"})
-    frame, classes, notes = data.table.frame, Classes(setup.classes), list(data.notes)
+    frame = data.table.frame
+    classes = Classes(setup.classes)
+    notes = list(data.notes)
     labels = [
         classes.boxes(own, path) if own and not options.no_labels else None
         for path, own in zip(frame.index, data.boxes, strict=True)
     ]
-    if empty := sum(own == [] for own in data.boxes):
+    empty = sum(own == [] for own in data.boxes)
+    if empty:
         notes.append(f"Taken as not yet labelled: {empty} images listed without a box, since exports list those too")
     sources = _named_sources(list(frame.index), data.table.folder, options)
-    pool = Pool(replace(data.table, frame=frame[["image"]]), sources, labels, setup, True, notes)
-    return pool, frame["split"].isin(["validation", "test"]).to_numpy()
+    pool = Pool(replace(data.table, frame=frame[["image"]]), sources, labels, setup, is_folder=True, notes=notes)
+    return pool, frame["split"].isin(HELD_OUT).to_numpy()
 
 
 def _from_folder(root: Path, setup: Setup, options: ReadOptions) -> tuple[Pool, np.ndarray]:
@@ -119,70 +125,72 @@ def _from_folder(root: Path, setup: Setup, options: ReadOptions) -> tuple[Pool, 
         raise InputError(f"this campaign is on a table with the columns {listed(setup.columns)}, not on images")
     if not setup.classes and setup.kind != "regression":
         raise InputError("give --classes, which also tells folders of classes from folders of sources")
-    paths, classes, column = list_images(root), Classes(setup.classes), setup.image_column or "image"
-    parts = [path.split("/") for path in paths]
-    labels = [classes.find(each[-2]) if len(each) > 1 and not options.no_labels else None for each in parts]
-    if not options.source and all(
-        len(each) == 2 and each[0].isdecimal() and label for each, label in zip(parts, labels, strict=True)
-    ):
+    paths = list_images(root)
+    classes = Classes(setup.classes)
+    labels: list[str | None] = []
+    paths_without_class = []
+    held = []
+    ambiguous = not options.source  # Numbered folders could as well be cameras as classes.
+    for path in paths:
+        *folders, file_name = path.split("/")
+        label = classes.find(folders[-1]) if folders and not options.no_labels else None
+        labels.append(label)
+        paths_without_class.append("/".join([*folders[:-1], file_name]) if label else path)
+        held.append(split_named(folders[0] if folders else file_name) in HELD_OUT)
+        if not (label and len(folders) == 1 and folders[0].isdecimal()):
+            ambiguous = False
+    if ambiguous:
         raise InputError(
             f"the folders in {root} may be classes or sources; pass --source NAME if classes, or else --no-labels"
         )
-    unclassed = ["/".join([*each[:-2], each[-1]] if label else each) for each, label in zip(parts, labels, strict=True)]
-    sources = _named_sources(
-        paths if options.source_pattern or options.source_table is not None else unclassed, root, options
-    )
+    sources = _named_sources(paths if options.has_source_rule else paths_without_class, root, options)
+    column = setup.image_column or "image"
     table = Table(pd.DataFrame({column: paths}, index=paths), str(root), root)
     setup = replace(setup, kind=setup.kind or "classification", columns={column: "image"})
-    held = np.array([split_named(each[0]) in ("validation", "test") for each in parts])
-    return Pool(table, sources, labels, setup, True), held
+    return Pool(table, sources, labels, setup, is_folder=True), np.array(held)
 
 
 def _from_table(data: Data, setup: Setup, options: ReadOptions) -> tuple[Pool, np.ndarray]:
-    if options.source_pattern or options.source_table is not None:
+    if options.has_source_rule:
         raise InputError("a table's sources come from --source-column")
-    label, split = options.label_column or "label", options.split_column or "split"
-    named = (
-        [options.source_column] if isinstance(options.source_column, str) else list(options.source_column or ["source"])
-    )
-    roles = [label, split, *named, options.id_column or "item_id"]
-    table = read_table(data, [*roles, *setup.columns], encoding=options.encoding, decimal=options.decimal)
+    roles = Roles(options.label_column, options.source_column, options.split_column)
+    id_column = options.id_column or "item_id"
+    others = [id_column, *setup.columns]
+    table = roles.read_table(data, others=others, encoding=options.encoding, decimal=options.decimal)
     if not setup.columns:  # Later tables may lack what the first one had.
         for name in filter(None, [options.label_column, options.split_column]):
-            table.column(name)
-        setup = replace(
-            setup,
-            columns={
-                name: kind
-                for name, kind in column_kinds(table, roles, options.columns or {}).items()
-                if kind != "ignore"
-            },
-        )
-    if label in [*setup.columns, *named]:
-        raise InputError(f"{label!r} is the label, so it can be neither an input nor the source")
-    sources = np.zeros(0, object)
-    if not options.source:
-        if named == ["source"] and "source" not in table.frame:
-            raise InputError(f"name the --source-column of {table.name}, from {listed(table.frame.columns)}")
-        codes, names = sources_of([table], named)
-        sources = np.array(names, object)[codes]
+            table.column(name)  # Raises if it is missing.
+        kinds = column_kinds(table, [*roles.columns, id_column], options.columns or {})
+        setup = replace(setup, columns={name: kind for name, kind in kinds.items() if kind != "ignore"})
+    if roles.label in [*setup.columns, *roles.sources]:
+        raise InputError(f"{roles.label!r} is the label, so it can be neither an input nor the source")
+    sources = np.zeros(0, object) if options.source else _source_names(table, roles)
+
+    has_labels = roles.label in table.frame and not options.no_labels
+    if has_labels and not setup.classes and setup.kind != "regression":
+        setup = _with_classes_found(setup, table, roles)
+    setup = replace(setup, kind=setup.kind or "classification")
     labels: list[Any] = [None] * len(table)
-    if label in table.frame and not options.no_labels:
-        name_labels(table, label)
-        if (
-            not setup.classes
-            and setup.kind != "regression"
-            and (known := ~missing_labels(table.column(label)) & ~is_skip(table.column(label))).any()
-        ):
-            perceptual = bool({"image", "text"} & set(setup.columns.values()))
-            found = targets_of([table.rows(known)], label, setup.kind or None, perceptual=perceptual)[1]
-            setup = replace(
-                setup, kind="classification" if found else "regression", classes=distinct_classes(found or [])
-            )
-        setup = replace(setup, kind=setup.kind or "classification")
-        labels = column_labels(table, label, setup.kind, setup.classes)
-    held = np.zeros(len(table), bool)
-    if split in table.frame:
-        held = to_text(table.column(split)).str.lower().map(SPLIT_NAMES).isin(["validation", "test"]).to_numpy(bool)
-    table = replace(table, frame=table.frame.drop(columns=label, errors="ignore"))
-    return Pool(table, sources, labels, replace(setup, kind=setup.kind or "classification"), False), held
+    if has_labels:
+        labels = column_labels(table, roles.label, setup.kind, setup.classes)
+    without_labels = replace(table, frame=table.frame.drop(columns=roles.label, errors="ignore"))
+    return Pool(without_labels, sources, labels, setup, is_folder=False), roles.held_out_rows(table)
+
+
+def _source_names(table: Table, roles: Roles) -> np.ndarray:
+    if roles.sources == ["source"] and "source" not in table.frame:
+        raise InputError(f"name the --source-column of {table.name}, from {listed(table.frame.columns)}")
+    codes, names = sources_of([table], roles.sources)
+    return np.array(names, object)[codes]
+
+
+def _with_classes_found(setup: Setup, table: Table, roles: Roles) -> Setup:
+    """Take the kind and the classes from the table's labels, if it has any."""
+    known = roles.labelled_rows(table) & ~is_skip(table.column(roles.label))
+    if not known.any():
+        return setup
+    perceptual = is_perceptual(setup.columns)
+    _, classes = targets_of([table.rows(known)], roles.label, setup.kind or None, perceptual=perceptual)
+    if not classes:
+        return replace(setup, kind="regression")
+    return replace(setup, kind="classification", classes=distinct_classes(classes))
