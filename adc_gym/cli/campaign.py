@@ -15,9 +15,8 @@ _OUT = "a .csv, a .json for Label Studio, or a .zip of images for CVAT"
 
 
 def add_commands(commands: Any) -> None:
-    steps = commands.add_parser("campaign", help="run a real labelling effort").add_subparsers(
-        required=True, metavar="step"
-    )
+    campaign = commands.add_parser("campaign", help="run a real labelling effort")
+    steps = campaign.add_subparsers(required=True, metavar="step")
 
     def step(name: str, text: str, action: Any, *, trains: bool = False) -> argparse.ArgumentParser:
         parser = steps.add_parser(name, help=text, description=text)
@@ -54,9 +53,9 @@ def add_commands(commands: Any) -> None:
     release = step("release", "give up on the items that are still out", lambda c, given: c.release(**given))
     for each in (parser, release):
         each.add_argument("--batch", type=int, help="(default: all)")
-    step("skip", "never ask for these items or train on them", lambda c, given: c.skip(**given)).add_argument(
-        "ids", nargs="+", metavar="ID"
-    )
+
+    parser = step("skip", "never ask for these items or train on them", lambda c, given: c.skip(**given))
+    parser.add_argument("ids", nargs="+", metavar="ID")
 
     extend = step("extend", "add items or sources", lambda c, given: c.extend(**given), trains=True)
     for each in (init, extend):
@@ -90,16 +89,22 @@ def _run(action: Any, arguments: argparse.Namespace) -> int:
     from adc_gym.campaign.api import Campaign
 
     given = {name: value for name, value in vars(arguments).items() if name != "command"}
-    folder, device = given.pop("folder"), given.pop("device", None)
+    folder = given.pop("folder")
+    device = given.pop("device", None)
     if action is None:
         campaign = Campaign.init(folder, device=device, **given)
         outcome: Any = campaign.started
         print(outcome, campaign.status(), sep="\n\n")
-    elif text := str((outcome := action(Campaign(folder, device=device), given)) or ""):
-        print(text)
-    if error := getattr(outcome, "training_error", None):
+    else:
+        outcome = action(Campaign(folder, device=device), given)
+        text = str(outcome or "")
+        if text:
+            print(text)
+    error = getattr(outcome, "training_error", None)
+    if error:
         print(f"adc: the labels are saved, but training failed: {' '.join(error.split())}", file=sys.stderr)
-    return 1 if error else 0
+        return 1
+    return 0
 
 
 def _status(campaign: Any, given: dict[str, Any]) -> Any:
@@ -110,7 +115,8 @@ def _status(campaign: Any, given: dict[str, Any]) -> Any:
 
 def _export(campaign: Any, given: dict[str, Any]) -> None:
     format = given.pop("format")
-    if not (wanted := {what: out for what, out in given.items() if out}):
+    wanted = {what: out for what, out in given.items() if out}
+    if not wanted:
         raise InputError("say what to export: --labels, --model, --items or --history")
     for what, out in wanted.items():
         campaign.export(what, out, format=format)

@@ -16,10 +16,13 @@ _WHOLE = r"(0|[1-9]\d{0,10})"
 
 def row_digests(identity: pd.DataFrame) -> np.ndarray:
     """Of what tells one row from another, however its file wrote numbers and spaces."""
-    plain = identity.apply(
-        lambda each: each.astype(np.float64) + 0.0 if is_float_dtype(each) else to_text(each).fillna("")
-    )
-    return pd.util.hash_pandas_object(plain, index=False).to_numpy()
+    return pd.util.hash_pandas_object(identity.apply(_plain), index=False).to_numpy()
+
+
+def _plain(column: pd.Series) -> pd.Series:
+    if is_float_dtype(column):
+        return column.astype(np.float64) + 0.0  # Turns -0.0 into 0.0.
+    return to_text(column).fillna("")
 
 
 def row_ids(table: Table, digests: np.ndarray, column: str | None) -> list[str]:
@@ -47,13 +50,24 @@ def path_ids(root: Path, paths: list[str], known: dict[Path, str]) -> tuple[list
     Args:
         known: The folders read before, with the prefix of their ids.
     """
-    root, own = root.resolve(), ""
-    while known and own in ("", *known.values()):
-        own = f"{root.name}/" if not own else f"{own[:-1]}+/"
-    folders = [(f"{folder.as_posix()}/", prefix) for folder, prefix in [*known.items(), (root, own)]]
-    files = (f"{root.as_posix()}/{path}" for path in paths)
-    ids = [
-        next(prefix + file[len(start) :] for start, prefix in folders if file.startswith(start)).strip()
-        for file in files
-    ]
-    return ids, own
+    root = root.resolve()
+    own_prefix = _new_prefix(root, known)
+    starts = [(f"{folder.as_posix()}/", prefix) for folder, prefix in [*known.items(), (root, own_prefix)]]
+    ids = []
+    for path in paths:
+        file = f"{root.as_posix()}/{path}"
+        for start, prefix in starts:
+            if file.startswith(start):
+                ids.append((prefix + file.removeprefix(start)).strip())
+                break
+    return ids, own_prefix
+
+
+def _new_prefix(root: Path, known: dict[Path, str]) -> str:
+    """None for the first folder. A later one gives its name, with a + for each time that this is taken."""
+    if not known:
+        return ""
+    name = root.name
+    while f"{name}/" in known.values():
+        name += "+"
+    return f"{name}/"

@@ -12,6 +12,12 @@ from adc_gym.data.boxes.box import Box
 from adc_gym.errors import InputError
 
 IMAGES = "images"  # Label Studio serves only folders strictly below its document root.
+# For each kind of campaign: the tag that takes the answer, the tag of a class in it, and the former's attributes.
+_CONTROLS = {
+    "classification": ("Choices", "Choice", {"choice": "single", "required": "true"}),
+    "detection": ("RectangleLabels", "Label", {"canRotate": "false"}),
+    "regression": ("Number", "", {"required": "true", "step": "any"}),
+}
 
 
 def image_url(name: str) -> str:
@@ -19,16 +25,14 @@ def image_url(name: str) -> str:
 
 
 def config(setup: Setup) -> bytes:
-    if variable := next((name for name in setup.classes if name.startswith("$")), None):
-        raise InputError(f"Label Studio would read the class {variable!r} as a variable; label this campaign by CSV")
-    view, shown = ElementTree.Element("View"), "image" if setup.image_column else "text"
+    for name in setup.classes:
+        if name.startswith("$"):
+            raise InputError(f"Label Studio would read the class {name!r} as a variable; label this campaign by CSV")
+    view = ElementTree.Element("View")
+    shown = "image" if setup.image_column else "text"
     ElementTree.SubElement(view, shown.capitalize(), name=shown, value=f"${shown}")
-    control, option, more = {
-        "classification": ("Choices", "Choice", {"choice": "single", "required": "true"}),
-        "detection": ("RectangleLabels", "Label", {"canRotate": "false"}),
-        "regression": ("Number", "", {"required": "true", "step": "any"}),
-    }[setup.kind]
-    element = ElementTree.SubElement(view, control, {"name": "label", "toName": shown, **more})
+    control, option, attributes = _CONTROLS[setup.kind]
+    element = ElementTree.SubElement(view, control, {"name": "label", "toName": shown, **attributes})
     for name in setup.classes:
         ElementTree.SubElement(element, option, value=name)
     ElementTree.indent(view)
@@ -43,7 +47,11 @@ def labels(
     done = [each for each in annotations if not (each.get("was_cancelled") or each.get("skipped"))]
     done.sort(key=lambda each: (bool(each.get("ground_truth")), each.get("updated_at") or each.get("created_at") or ""))
     values = [_label(each["result"], kind, classes, place, measure) for each in reversed(done)]
-    return [value for value in values if value is not None] or [SKIP if len(done) < len(annotations) else None]
+    given = [value for value in values if value is not None]
+    if given:
+        return given
+    was_skipped = len(done) < len(annotations)
+    return [SKIP if was_skipped else None]
 
 
 def _label(results: list[Any], kind: str, classes: Classes, place: str, measure: Callable[[], tuple[int, int]]) -> Any:
@@ -68,10 +76,9 @@ def _boxes(results: list[Any], place: str, measure: Callable[[], tuple[int, int]
         regions.setdefault(each.get("id", index), {}).update(each | each.get("value", {}))
     boxes = []
     for region in regions.values():
-        if names := region.get("rectanglelabels") or ("width" in region and region.get("labels")):
-            size = (region["original_width"], region["original_height"]) if region.get("original_width") else measure()
-            pixels = [region[name] / 100 * size[axis % 2] for axis, name in enumerate(["x", "y", "width", "height"])]
-            boxes.append(Box.from_pixels(names[0], pixels, size, degrees=region.get("rotation") or 0, pivot=0))
+        names = region.get("rectanglelabels") or ("width" in region and region.get("labels"))
+        if names:
+            boxes.append(_box(names[0], region, measure))
         elif "width" in region or "points" in region or "rle" in region:
             raise InputError(f"{place} has a region that is not a rectangle with a class")
     if results and not boxes:
@@ -79,3 +86,15 @@ def _boxes(results: list[Any], place: str, measure: Callable[[], tuple[int, int]
             f"{place} has answers but no boxes; use our labelling config, or submit an empty image as it is"
         )
     return boxes
+
+
+def _box(name: str, region: Mapping[str, Any], measure: Callable[[], tuple[int, int]]) -> Box:
+    size = (region["original_width"], region["original_height"]) if region.get("original_width") else measure()
+    width, height = size
+    pixels = [
+        region["x"] / 100 * width,
+        region["y"] / 100 * height,
+        region["width"] / 100 * width,
+        region["height"] / 100 * height,
+    ]
+    return Box.from_pixels(name, pixels, size, degrees=region.get("rotation") or 0, pivot=0)

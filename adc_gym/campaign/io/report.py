@@ -1,7 +1,7 @@
 """The status as one HTML file, without scripts or outside links."""
 
 from html import escape
-from typing import Any
+from typing import Any, NamedTuple
 
 from adc_gym.campaign.status import Status, evidence_text, score_text
 
@@ -13,15 +13,26 @@ td, th { padding: .5rem .7rem; border-bottom: 1px solid #dde; overflow-wrap: bre
 .bar { display: flex; height: .8rem; min-width: 8rem; background: #eceff4 } b.flag { color: #b3261e }
 .spent { background: #2563a8 } .pending { background: #9cc0e8 }
 """
-_WIDTH, _HEIGHT, _MARGIN = 220, 64, 5
+_WIDTH = 220
+_HEIGHT = 64
+_MARGIN = 5
+
+
+class _Axes(NamedTuple):
+    """What all the charts span."""
+
+    lowest: float
+    highest: float
+    most_labels: int
 
 
 def render(name: str, status: Status) -> str:
     points = [point for source in status.sources for point in source["history"] if point["score"] is not None]
     values = [point[end] for point in points for end in ("score", "low", "high") if point[end] is not None] or [0]
-    scale = min(values), max(values), max([point["model_labels"] for point in points], default=0)
+    last = max([point["model_labels"] for point in points], default=0)
+    axes = _Axes(min(values), max(values), most_labels=last)
     most = max(source["spent"] + source["pending"] for source in status.sources)
-    rows = "\n".join(_row(source, status, scale, most) for source in status.sources)
+    rows = "\n".join(_row(source, status, axes, most) for source in status.sources)
     direction = "higher" if status.higher_is_better else "lower"
     return f"""{MARK}
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
@@ -34,26 +45,33 @@ def render(name: str, status: Status) -> str:
 <table><tr><th>Source<th>Spending<th>First estimate<th>Latest {escape(status.metric)}<th>Progress</tr>
 {rows}
 </table>
-<p><small>Scores come with 90% intervals; {direction} is better. All progress charts run from 0 to {scale[2]:,} labels
-and from {scale[0]:.3g} to {scale[1]:.3g}.</small></p>
+<p><small>Scores come with 90% intervals; {direction} is better. All progress charts run from 0 to {last:,} labels
+and from {axes.lowest:.3g} to {axes.highest:.3g}.</small></p>
 {"".join(f"<p>{escape(note)}</p>" for note in status.notes)}
 </html>
 """
 
 
-def _row(source: dict[str, Any], status: Status, scale: tuple[float, float, int], most: float) -> str:
-    flags = ["worst"] * (source["source"] == status.worst) + ["noisy labels"] * source["noisy"]
+def _row(source: dict[str, Any], status: Status, axes: _Axes, most: float) -> str:
+    flags = []
+    if source["source"] == status.worst:
+        flags.append("worst")
+    if source["noisy"]:
+        flags.append("noisy labels")
+    first = source["history"][0] if source["history"] else source
     money = f"<small>{source['spent']:,} spent, {source['pending']:,} out</small>"
     cells = [
         f'{escape(source["source"])}<br><b class="flag">{", ".join(flags)}</b>',
         f"{_bar(source['spent'], source['pending'], most)}{money}",
-        *(
-            f"{score_text(each)}<br><small>{evidence_text(each)}</small>"
-            for each in ([*source["history"], source][0], source)
-        ),
-        _chart([point for point in source["history"] if point["score"] is not None], *scale),
+        _score_cell(first),
+        _score_cell(source),
+        _chart([point for point in source["history"] if point["score"] is not None], axes),
     ]
     return f"<tr>{''.join(f'<td>{cell}</td>' for cell in cells)}</tr>"
+
+
+def _score_cell(point: dict[str, Any]) -> str:
+    return f"{score_text(point)}<br><small>{evidence_text(point)}</small>"
 
 
 def _bar(spent: float, pending: float, whole: float) -> str:
@@ -64,10 +82,11 @@ def _bar(spent: float, pending: float, whole: float) -> str:
     return f'<div class="bar">{spans}</div>'
 
 
-def _chart(points: list[dict[str, Any]], low: float, high: float, last: int) -> str:
+def _chart(points: list[dict[str, Any]], axes: _Axes) -> str:
     def at(point: dict[str, Any], end: str) -> str:
-        x = _MARGIN + (_WIDTH - 2 * _MARGIN) * point["model_labels"] / (last or 1)
-        return f"{x:.1f},{_MARGIN + (_HEIGHT - 2 * _MARGIN) * (high - point[end]) / (high - low or 1):.1f}"
+        x = _MARGIN + (_WIDTH - 2 * _MARGIN) * point["model_labels"] / (axes.most_labels or 1)
+        y = _MARGIN + (_HEIGHT - 2 * _MARGIN) * (axes.highest - point[end]) / (axes.highest - axes.lowest or 1)
+        return f"{x:.1f},{y:.1f}"
 
     intervals = " ".join(f"M{at(point, 'low')} L{at(point, 'high')}" for point in points if point["low"] is not None)
     line = " ".join(at(point, "score") for point in points)
