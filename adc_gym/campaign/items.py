@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from adc_gym.campaign.io import image_folders
-from adc_gym.campaign.store import ItemRow, Store
+from adc_gym.campaign.store import Store
 from adc_gym.data.tables import Table
 
 
@@ -32,7 +32,7 @@ def fetch(store: Store, numbers: Sequence[int], *, images: bool = True) -> Items
     """Without `images`, no image is looked for, so that labels can be exported whatever became of them."""
     setup = store.setup
     image = setup.image_column
-    found = pd.DataFrame(store.items(numbers, images=images), columns=ItemRow._fields, dtype=object)
+    found = store.items(numbers, images=images)
     shown_by_part = []
     inputs_by_part = []
     for number, rows in found.groupby("part"):

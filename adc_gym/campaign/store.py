@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from adc_gym.campaign.configuration import Setup
 from adc_gym.errors import InputError
@@ -131,6 +132,10 @@ class Store:
     def _rows(self, query: str, *values: Any) -> list[Any]:
         return self._execute(query, values).fetchall()
 
+    def _frame(self, columns: tuple[str, ...], query: str, *values: Any) -> pd.DataFrame:
+        """For results as long as the pool, where a named tuple per row would be slow."""
+        return pd.DataFrame(self._rows(query, *values), columns=columns, dtype=object)
+
     def _column(self, query: str, *values: Any) -> list[Any]:
         return [value for (value,) in self._execute(query, values)]
 
@@ -218,14 +223,14 @@ class Store:
         """They are numbered in this order; a campaign's first item is number 1."""
         self._execute_many("INSERT INTO items VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", items)
 
-    def items(self, numbers: Iterable[int], *, images: bool) -> list[ItemRow]:
-        """In the order asked for. Without `images`, every `image` is None."""
+    def items(self, numbers: Iterable[int], *, images: bool) -> pd.DataFrame:
+        """In the order asked for, with the fields of `ItemRow` as columns. Without `images`, every `image` is None."""
         query = (
             "SELECT items.id, source, part, digest, cells, parsed, iif(?, image, NULL) "
             "FROM json_each(?) AS asked CROSS JOIN items ON number = asked.value"
         )
         asked = json.dumps([int(number) for number in numbers])
-        return list(map(ItemRow._make, self._execute(query, (images, asked))))
+        return self._frame(ItemRow._fields, query, images, asked)
 
     def item_number(self, id: str) -> int | None:
         return self._value("SELECT number FROM items WHERE id = ?", id)
@@ -255,17 +260,18 @@ class Store:
         row = self._execute("SELECT item, state, label FROM states WHERE item = ?", [item]).fetchone()
         return StateRow(item, "unlabelled", None) if row is None else StateRow(*row)
 
-    def labelled_states(self) -> list[StateRow]:
+    def labelled_states(self) -> pd.DataFrame:
+        """With the fields of `StateRow` as columns."""
         query = "SELECT item, state, label FROM states WHERE state = 'labelled'"
-        return list(map(StateRow._make, self._execute(query)))
+        return self._frame(StateRow._fields, query)
 
-    def all_states(self) -> list[StateRow]:
-        """Of every item. A released one is `unlabelled` again."""
+    def all_states(self) -> pd.DataFrame:
+        """The same for every item. A released one is `unlabelled` again."""
         query = (
             "SELECT number, iif(state != 'released', state, 'unlabelled'), label "
             "FROM items LEFT JOIN states ON item = number"
         )
-        return list(map(StateRow._make, self._execute(query)))
+        return self._frame(StateRow._fields, query)
 
     def state_totals(self) -> list[StateTotal]:
         query = "SELECT state, source, count(*), sum(price) FROM states GROUP BY state, source"

@@ -17,12 +17,12 @@ from adc_gym.spreadsheet import to_csv
 
 
 def item_table(store: Store, *, only_labelled: bool) -> pd.DataFrame:
-    rows = store.labelled_states() if only_labelled else store.all_states()
-    items = fetch(store, [row.item for row in rows], images=False)
+    states = store.labelled_states() if only_labelled else store.all_states()
+    items = fetch(store, states["item"].tolist(), images=False)
     table = with_ids(store, items)
     if not only_labelled:
-        table["state"] = [row.state for row in rows]
-    labels = [_decoded(row.label) for row in rows]
+        table["state"] = states["state"].tolist()
+    labels = [_decoded(label) for label in states["label"]]
     return table.assign(label=pd.Series(labels, dtype=object))
 
 

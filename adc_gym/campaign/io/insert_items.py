@@ -44,12 +44,13 @@ def insert_items(store: Store, pool: Pool, id_column: str | None, prices: Mappin
     _refuse_changed(store, pool, changed)
     new = np.flatnonzero([id not in earlier for id in ids])
     source_numbers, new_sources = _add_sources(store, set(pool.sources[new]))
+    names = pool.sources.tolist()
     # Shuffled, so that an item's number says nothing about it: batches come mixed, and every fourth is a fair sample.
     order = np.random.default_rng(part).permutation(new)
     for rows in np.split(order, range(_ROWS_AT_ONCE, len(order), _ROWS_AT_ONCE)):
         lines = zip(rows.tolist(), _lines(cells.iloc[rows]), _lines(parsed.iloc[rows]), strict=True)
         store.insert_items(
-            ItemRow(ids[row], source_numbers[pool.sources[row]], part, digests[row], cell_line, parsed_line, blobs[row])
+            ItemRow(ids[row], source_numbers[names[row]], part, digests[row], cell_line, parsed_line, blobs[row])
             for row, cell_line, parsed_line in lines
         )
     store.update_source_sizes()
