@@ -294,7 +294,7 @@ def test_status_does_not_import_torch(campaign):
         ({"classes": None}, "give --classes"),
         ({"source_column": None}, "name the --source-column"),
         ({"source_column": "cam"}, "no column 'cam'"),
-        ({"agent": "rambo"}, "rambo"),
+        ({"agent": "rambo", "model": "none"}, "rambo"),
         ({"model": "cnn"}, "needs images"),
         ({"picker": "box-entropy"}, "for detection"),
         ({"prices": {"nowhere": 2}}, "the sources are"),

@@ -15,6 +15,7 @@ import adc_gym
 from adc_gym.data.boxes.box import CROWD, DIFFICULT
 from adc_gym.data.boxes.folder import read_boxes
 from adc_gym.envs.settings import configure
+from adc_gym.learners.training import plan_training
 from adc_gym.tasks.detection.detector import padded
 from adc_gym.tasks.detection.objective import Detection
 from adc_gym.tasks.detection.scores import errors, mean_average_precision, overlap
@@ -201,6 +202,8 @@ def test_voc_has_the_papers_sources_rare_class_rule_and_schedule(tmp_path):
         8,
         30_000,
     )
+    retraining = plan_training(paper, 100, {}).update
+    assert (retraining.name, retraining.learning_rate, retraining.thaw_at) == ("mixed", 3e-4, 1 / 3)
     with pytest.raises(adc_gym.InputError, match="unpack VOCtrainval"):
         adc_gym.load_task("voc", tmp_path / "elsewhere")
 

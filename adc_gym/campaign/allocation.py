@@ -1,77 +1,112 @@
 """Splitting a request over the sources, by letting the agent buy against the estimates."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from adc_gym.agents import Context, make_agent
-from adc_gym.campaign.ledger import Accounts
+from adc_gym.agents import Agent, Context
+from adc_gym.campaign.accounts import Accounts
+from adc_gym.campaign.store import Store
+from adc_gym.campaign.stored_agent import StoredAgent
+from adc_gym.campaign.view import CampaignView
+from adc_gym.core.ledger import Ledger
+from adc_gym.core.observation import Estimate, observe, one_of
+from adc_gym.core.schedule import USUAL_PURCHASES
 from adc_gym.errors import InputError
-from adc_gym.estimates.fresh import FORGETTING
+from adc_gym.estimates.fresh import fading
 from adc_gym.money import UNIT
 
-_PURCHASES = 250
-_WARM_UP = 4
+_LEAST_PURCHASES_PER_SOURCE = 10
+_WARM_UP = 4  # Items that every source gets before the agent is asked.
 
 
-def allocate(
-    agent_name: str, accounts: Accounts, estimates: Sequence[Any], count: int, rng: np.random.Generator
-) -> np.ndarray:
-    """Items per source. One that is out for labelling counts as bought, and as evidence that is on its way."""
-    measured = np.array([each["support"] > 0 for each in estimates])
+class Allocation(NamedTuple):
+    """For each source its number of items, and why it got that many."""
+
+    amounts: np.ndarray
+    reasons: list[str]
+    notes: list[str]
+
+
+def allocate(store: Store, estimates: Sequence[Any], count: int, device: str | None) -> Allocation:
+    """An item that is out for labelling counts as bought, and as evidence that is on its way."""
+    setup = store.setup
+    accounts = Accounts.of(store)
+    ledger = accounts.ledger()
+    before = ledger.counts[0].copy()
+    purchase_size = max(count // max(USUAL_PURCHASES, _LEAST_PURCHASES_PER_SOURCE * len(before)), 1)
+    view = None if setup.model == "none" else CampaignView(store, ledger, purchase_size, device)
+    num_steps = -(-(int(before.sum()) + ledger.most_labels()) // purchase_size)
+    rng = np.random.default_rng([setup.seed, 0, 1])
+    stored = StoredAgent(store, Context(len(before), num_steps, ledger.prices / UNIT, rng, view))
+
+    estimate = _known(estimates)
+    num_labels = int(accounts.counts["labelled"].sum())
+    for amounts in store.pending_amounts():
+        estimate = _awaiting(estimate, num_labels, amounts)
+        num_labels += int(amounts.sum())
+    last = num_labels + count
+    while num_labels < last and (ledger.affordable > 0).any():
+        source = _choose(stored.agent, ledger, estimate, setup.agent)
+        amounts = np.zeros_like(before)
+        amounts[source] = ledger.buy(np.array([source]), min(purchase_size, last - num_labels))[0]
+        estimate = _awaiting(estimate, num_labels, amounts)
+        num_labels += int(amounts.sum())
+    stored.save()
+
+    amounts = ledger.counts[0] - before
+    notes = [f"The agent starts anew at each batch, since {stored.problem}"] if stored.problem else []
+    return Allocation(amounts, _reasons(stored.agent, setup.agent, accounts, estimates, amounts), notes)
+
+
+def _known(estimates: Sequence[Any]) -> Estimate:
     loss = np.array([each["difficulty"] for each in estimates])
-    loss[~measured] = loss.max()  # A new source may well be the hardest.
-    counts, support = accounts.counts["labelled"].copy(), np.array([each["support"] for each in estimates], float)
-    amounts, left, size = np.zeros_like(counts), accounts.left, max(count // max(_PURCHASES, 10 * len(counts)), 1)
-
-    def arrive(new: np.ndarray) -> None:
-        support[:] = support * (counts.sum() / max(counts.sum() + new.sum(), 1)) ** FORGETTING + new
-        counts[:] += new
-
-    arrive(accounts.counts["pending"])
-    agent = make_agent(agent_name)
-    if hasattr(agent, "reset"):
-        agent.reset(Context(len(counts), -(-count // size), accounts.prices / UNIT, rng))
-    while amounts.sum() < count and (affordable := np.minimum(accounts.free - amounts, left // accounts.prices)).any():
-        observation = {
-            "available": affordable > 0,
-            "buying": [1],
-            "counts": counts,
-            "loss": loss,
-            "remaining": [left / accounts.budget],
-            "spent": counts * (accounts.prices / accounts.budget),
-            "support": support,
-        }
-        source = int(np.where(affordable > 0, counts, np.inf).argmin())
-        if counts[source] >= _WARM_UP:
-            source = agent.act({name: np.array(values, np.float32) for name, values in observation.items()})
-        if source not in range(len(counts)) or not affordable[source]:
-            raise InputError(f"the agent {agent_name} chose {source!r}, which is not an available source")
-        new = np.zeros_like(counts)
-        new[source] = min(size, affordable[source], count - amounts.sum())
-        amounts, left = amounts + new, left - int(new @ accounts.prices)
-        arrive(new)
-    return amounts
+    support = np.array([each["support"] for each in estimates], float)
+    loss[support == 0] = loss.max()  # A new source may well be the hardest.
+    return Estimate(loss, support)
 
 
-def reasons(agent_name: str, accounts: Accounts, estimates: Sequence[Any], amounts: np.ndarray) -> list[str]:
-    """Why each source got what it did."""
-    hardest, free = max(each["difficulty"] for each in estimates), accounts.free
-    reads_losses = getattr(make_agent(agent_name), "estimator", None) != "none"
-    said = []
+def _awaiting(estimate: Estimate, num_labels: int, amounts: np.ndarray) -> Estimate:
+    """With the support that it will have once these items are back."""
+    return Estimate(estimate.loss, estimate.support * fading(num_labels, num_labels + amounts.sum()) + amounts)
+
+
+def _choose(agent: Agent, ledger: Ledger, estimate: Estimate, agent_name: str) -> int:
+    available = ledger.affordable[0] > 0
+    thinnest = int(np.where(available, ledger.counts[0], np.inf).argmin())
+    if ledger.counts[0, thinnest] < _WARM_UP:
+        return thinnest
+    # A campaign has no last step but the one that spends its budget.
+    source = agent.act(one_of(observe(ledger, estimate, may_buy=True, remaining=ledger.left[0] / ledger.budget)))
+    if source not in range(len(available)) or not available[source]:
+        raise InputError(f"the agent {agent_name} chose {source!r}, which is not an available source")
+    return int(source)
+
+
+def _reasons(
+    agent: Agent, agent_name: str, accounts: Accounts, estimates: Sequence[Any], amounts: np.ndarray
+) -> list[str]:
+    hardest = max(each["difficulty"] for each in estimates)
+    free = accounts.free
+    reasons = []
     for source, estimate in enumerate(estimates):
         evidence = f"difficulty {estimate['difficulty']:.2f}, from about {estimate['support']:.0f} recent items"
-        if not reads_losses:
+        if getattr(agent, "estimator", None) == "none":
             parts = [f"the {agent_name} agent reads no estimates"]
         elif not estimate["support"]:
             parts = ["not measured yet"]
         elif estimate["difficulty"] == hardest:
             parts = [f"the hardest source ({evidence})"]
+        elif amounts[source]:
+            parts = [f"could yet prove the hardest ({evidence})"]
         else:
-            parts = [f"{'could yet prove the hardest' if amounts[source] else 'easier than another'} ({evidence})"]
-        parts += [f"{pending} still out" for pending in [accounts.counts["pending"][source]] if pending]
-        parts += ["doubtful labels are discounted"] * bool(estimate["noise"])
-        parts += ["no more items"] * bool(free[source] == amounts[source])
-        said.append("; ".join(parts))
-    return said
+            parts = [f"easier than another ({evidence})"]
+        if accounts.counts["pending"][source]:
+            parts.append(f"{accounts.counts['pending'][source]} still out")
+        if estimate["noise"]:
+            parts.append("doubtful labels are discounted")
+        if free[source] == amounts[source]:
+            parts.append("no more items")
+        reasons.append("; ".join(parts))
+    return reasons

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from adc_gym.core.state import Stateful
 from adc_gym.errors import InputError
 from adc_gym.money import UNIT, to_units
 
@@ -14,7 +13,7 @@ def price_list(source_names: Sequence[str], prices: Mapping[str, float]) -> np.n
     return np.array([to_units(f"the price of {name!r}", prices.get(name, 1)) for name in source_names])
 
 
-class Ledger(Stateful):
+class Ledger:
     """The accounts of N labelling efforts with the same budget and sources. Money is in millionths.
 
     Attributes:
@@ -25,8 +24,6 @@ class Ledger(Stateful):
         left: The rest of the budget, shape (N,).
         affordable: How many more labels each source could sell for that, shape (N, K).
     """
-
-    STATE = ("counts", "paid", "left", "affordable")
 
     def __init__(self, budget: int, prices: np.ndarray, sizes: np.ndarray, num_efforts: int = 1) -> None:
         self.budget = budget
@@ -95,6 +92,14 @@ class Ledger(Stateful):
         while self.prices.astype(float) @ np.minimum(self.sizes, amount) > self.budget:
             amount -= 1
         return np.minimum(self.sizes, amount)
+
+    def state_dict(self) -> dict[str, np.ndarray]:
+        return {"counts": self.counts, "paid": self.paid}
+
+    def load_state_dict(self, state: Mapping[str, np.ndarray]) -> None:
+        self.counts = state["counts"]
+        self.paid = state["paid"]
+        self._settle()
 
     def _settle(self) -> None:
         self.left = self.budget - np.add.reduce(self.paid, 1)

@@ -67,17 +67,17 @@ def capture_attributes(thing: object) -> dict[str, Any]:
 
 def save_object(thing: Any) -> dict[str, Any]:
     """Its own `state_dict`, or else its attributes. A module's `state_dict` would leave its plain attributes out."""
-    return thing.state_dict() if _keeps_its_own_state(thing) else capture_attributes(thing)
+    return thing.state_dict() if keeps_its_own_state(thing) else capture_attributes(thing)
 
 
 def load_object(thing: Any, state: Mapping[str, Any]) -> None:
-    if _keeps_its_own_state(thing):
+    if keeps_its_own_state(thing):
         thing.load_state_dict(state)
     else:
         restore_attributes(thing, state)
 
 
-def _keeps_its_own_state(thing: object) -> bool:
+def keeps_its_own_state(thing: object) -> bool:
     return hasattr(thing, "load_state_dict") and not isinstance(thing, torch.nn.Module)
 
 
@@ -106,7 +106,10 @@ def restore(current: Any, saved: Any) -> Any:
     elif kind == "torch generator":
         current.set_state(state)
     elif kind == "state dict":
-        current.load_state_dict(state)
+        try:
+            current.load_state_dict(state)
+        except RuntimeError as error:  # A module of another shape.
+            raise Unstorable(f"its {type(current).__name__} has changed") from error
     elif kind == "object":
         restore_attributes(current, state)
     return current

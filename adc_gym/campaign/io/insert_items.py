@@ -1,0 +1,202 @@
+"""Putting a pool's items into the campaign. Rows are copied in; image files stay where they are."""
+
+import hashlib
+import io
+import os
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from PIL import Image
+
+from adc_gym.campaign import recording
+from adc_gym.campaign.accounts import set_prices
+from adc_gym.campaign.io import image_folders
+from adc_gym.campaign.io.ids import path_ids, row_digests, row_ids
+from adc_gym.campaign.io.read_pool import Pool
+from adc_gym.campaign.store import ItemRow, PartRow, Store
+from adc_gym.data.cells import natural_order, to_days, to_numbers
+from adc_gym.data.images import ImageColumn
+from adc_gym.data.roles import check_source_count
+from adc_gym.data.tables import listed
+from adc_gym.errors import InputError
+from adc_gym.money import UNIT
+
+_ROWS_AT_ONCE = 50_000
+_FINGERPRINT_BYTES = 4096
+_SECONDS_PER_DAY = 86_400
+
+
+def insert_items(store: Store, pool: Pool, id_column: str | None, prices: Mapping[Any, float]) -> list[str]:
+    """Add the items that are new, and any labels. Returns what to tell the user."""
+    table = pool.table
+    part = store.num_parts
+    cells, blobs = _cells(pool, store.setup.image_column)
+    parsed = _parsed(store, pool)
+    ids, digests = _identify(store, pool, cells, parsed, id_column, part)
+    _insert_part(store, part, table.folder, cells, parsed, blobs)
+
+    earlier = store.digests_by_id()
+    changed = [id for id, digest in zip(ids, digests, strict=True) if earlier.get(id, digest) != digest]
+    _refuse_changed(store, pool, changed)
+    new = np.flatnonzero([id not in earlier for id in ids])
+    source_numbers, new_sources = _add_sources(store, set(pool.sources[new]))
+    names = pool.sources.tolist()
+    # Shuffled, so that an item's number says nothing about it: batches come mixed, and every fourth is a fair sample.
+    order = np.random.default_rng(part).permutation(new)
+    for rows in np.split(order, range(_ROWS_AT_ONCE, len(order), _ROWS_AT_ONCE)):
+        lines = zip(rows.tolist(), _lines(cells.iloc[rows]), _lines(parsed.iloc[rows]), strict=True)
+        store.insert_items(
+            ItemRow(ids[row], source_numbers[names[row]], part, digests[row], cell_line, parsed_line, blobs[row])
+            for row, cell_line, parsed_line in lines
+        )
+    store.update_source_sizes()
+    store.record("added items", f"{len(new)} from {table.name}")
+    set_prices(store, prices)
+    outcomes = _record_labels(store, pool, ids)
+    store.mark_unbatched_as_random(after_item=len(earlier))
+
+    added = f"Added {len(new):,} items"
+    if len(new) < len(table):
+        added += f", and {len(table) - len(new):,} were there already"
+    notes = [*pool.notes, f"{added}; {recording.summary(outcomes)}"]
+    if new_sources and earlier:
+        notes.append(f"New sources: {listed(new_sources, 10)}")
+    return notes
+
+
+def _insert_part(
+    store: Store, number: int, folder: Path, cells: pd.DataFrame, parsed: pd.DataFrame, blobs: list[bytes | None]
+) -> None:
+    image = store.setup.image_column
+    paths = []
+    if image is not None:
+        paths = [path for path, blob in zip(cells[image], blobs, strict=True) if blob is None]
+    places = image_folders.places(store, folder)
+    digests = image_folders.digests(folder, paths)
+    store.insert_part(PartRow(number, list(cells), list(parsed), places, digests))
+
+
+def _refuse_changed(store: Store, pool: Pool, changed: list[str]) -> None:
+    """`changed` are the ids that the campaign knows with other contents."""
+    fix = "give it a new id"
+    if pool.is_folder:  # A file may be mended or replaced, unless it is being or has been labelled.
+        changed = [id for id in changed if store.is_in_use(id)]
+        fix = "restore the file, or set it aside with adc campaign skip"
+    if changed:
+        raise InputError(f"the id {changed[0]!r} in {pool.table.name} belongs to another item; {fix}")
+
+
+def _record_labels(store: Store, pool: Pool, ids: list[str]) -> Counter[str]:
+    table = pool.table
+    answers = []
+    for id, label in zip(ids, pool.labels, strict=True):
+        if label is not None:
+            item = store.item_number(id)
+            assert item is not None
+            answers.append(recording.Answer(item, label, f"{table.name}, {id}"))
+    outcomes = recording.record_answers(store, answers, table.name)
+    if outcomes["corrected"]:
+        raise InputError(
+            f"{table.name} gives other labels to {outcomes['corrected']} items that are there already. Correct labels "
+            "with adc campaign add; if these are other items that look the same, name an --id-column"
+        )
+    return outcomes
+
+
+def _identify(
+    store: Store, pool: Pool, cells: pd.DataFrame, parsed: pd.DataFrame, id_column: str | None, part: int
+) -> tuple[list[str], list[int]]:
+    """Each item's id, and a digest by which another item that claims the id is found out."""
+    table = pool.table
+    image = store.setup.image_column
+    rows = cells.reset_index(drop=True).assign(**{str(name): each.array for name, each in parsed.items()})
+    if image:
+        images = ImageColumn(table, image)
+        rows[image] = [_fingerprint(images.source(row)) for row in range(len(table))]
+    if pool.is_folder:
+        prefixes = store.fact("prefixes") or {}
+        known: dict[Path, str] = {}
+        for number, prefix in reversed(prefixes.items()):  # So that a folder read twice keeps its first prefix.
+            known[image_folders.find(store, int(number))] = prefix
+        ids, prefix = path_ids(table.folder, cells[image].tolist(), dict(reversed(known.items())))
+        prefixes[part] = prefix
+        store.set_fact("prefixes", prefixes)
+        return ids, row_digests(rows).view(np.int64).tolist()
+    # Columns that the first table lacked, such as notes, do not make an item new.
+    identifying = set(store.setup.columns)
+    if not id_column:
+        identifying.update(store.part(0).columns if part else list(cells))
+    rows = rows.reindex(columns=sorted(identifying), fill_value="")
+    digests = row_digests(pd.concat([rows, pd.Series(pool.sources)], axis=1, ignore_index=True))
+    return row_ids(table, digests, id_column), digests.view(np.int64).tolist()
+
+
+def _fingerprint(image: str | io.BytesIO | Image.Image) -> str:
+    """Of a file, its size and a few kilobytes from its middle, so that a large folder need not be read."""
+    if isinstance(image, str):
+        with open(image, "rb") as file:
+            size = os.fstat(file.fileno()).st_size
+            file.seek(size // 2)
+            content = file.read(_FINGERPRINT_BYTES) + str(size).encode()
+    else:
+        content = image.tobytes() if isinstance(image, Image.Image) else image.getvalue()
+    return hashlib.sha256(content).hexdigest()
+
+
+def _cells(pool: Pool, image: str | None) -> tuple[pd.DataFrame, list[bytes | None]]:
+    """Every plain column as text, and the images that the table holds itself, for which their row stands in."""
+    frame = pool.table.frame
+    blobs: list[bytes | None] = [None] * len(pool.table)
+    for name in pool.setup.columns:
+        pool.table.column(name)  # Raises if it is missing.
+    plain = [name for name, column in frame.items() if name != image and not _is_nested(column)]
+    cells = frame[plain].astype("string[pyarrow]").fillna("")
+    if image:
+        images = ImageColumn(pool.table, image)
+        images.check_files()
+        for row in range(len(images)):
+            source = images.source(row)
+            if isinstance(source, Image.Image):
+                source = io.BytesIO()
+                images.read(row).save(source, "PNG")
+            blobs[row] = source.getvalue() if isinstance(source, io.BytesIO) else None
+        cells[image] = pd.array([images.name(row) for row in range(len(images))], "string[pyarrow]")
+    return cells, blobs
+
+
+def _is_nested(column: pd.Series) -> bool:
+    return any(isinstance(cell, list | dict | bytes | np.ndarray) for cell in column.dropna().iloc[:1])
+
+
+def _parsed(store: Store, pool: Pool) -> pd.DataFrame:
+    """Numbers and dates in a plain form, since only a whole column shows how its file writes them."""
+    parsed: dict[str, Any] = {}
+    for name, each in store.setup.encoder.get("numbers", {}).items():
+        if each["kind"] == "numeric":
+            parsed[name] = to_numbers(pool.table, name, each["form"])[0]
+        else:
+            parsed[name] = pd.to_datetime(to_days(pool.table, name, each["form"])[0] * _SECONDS_PER_DAY, unit="s")
+    return pd.DataFrame(parsed, index=range(len(pool.table)))
+
+
+def _lines(frame: pd.DataFrame) -> list[str]:
+    """Each row as a JSON object keyed by the number of its column."""
+    numbered = frame.set_axis(range(frame.shape[1]), axis=1)
+    text = numbered.to_json(orient="records", lines=True, double_precision=15, date_format="iso")
+    return text.splitlines() if frame.size else ["{}"] * len(frame)
+
+
+def _add_sources(store: Store, names: set[str]) -> tuple[dict[str, int], list[str]]:
+    """The number of every source, and which of `names` are new."""
+    numbers = {name: number for number, name in enumerate(store.source_names())}
+    fresh = sorted(names - numbers.keys())
+    check_source_count(len(numbers) + len(fresh))
+    for name in sorted(fresh, key=natural_order):
+        number = len(numbers)
+        numbers[name] = number
+        store.insert_source(number, name, price=UNIT)
+    return numbers, fresh

@@ -1,0 +1,95 @@
+"""The campaign's prediction log. Outputs are stored when a batch goes out, and count once its labels are back."""
+
+import io
+import json
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from adc_gym.campaign.configuration import Setup
+from adc_gym.campaign.store import Store
+from adc_gym.core.prediction_log import Predictions
+from adc_gym.data.boxes.box import Box, BoxRows
+from adc_gym.data.roles import class_values
+from adc_gym.estimates.fresh import FreshEvidence
+from adc_gym.tasks.detection.objective import Detection
+from adc_gym.tasks.objectives import Classification, Metric, Objective, Regression, as_logits
+
+_NO_CHANCE = 10  # How far below all others lies the logit of a class that was added later.
+
+
+class StoredLog(NamedTuple):
+    """`origins` says for each item which kind of model scored it: `model`, `halves` or `yours`."""
+
+    evidence: FreshEvidence
+    objective: Objective
+    origins: dict[int, str]
+
+
+def objective_of(setup: Setup) -> Objective:
+    if setup.kind == "detection":
+        return Detection(classes=tuple(setup.classes))
+    if setup.kind == "regression":
+        return Regression()
+    return Classification(classes=class_values(setup.classes))
+
+
+def label_rows(setup: Setup, labels: Sequence[Any]) -> Any:
+    if setup.kind == "detection":
+        return BoxRows([[Box(*box) for box in boxes] for boxes in labels], setup.classes)
+    if setup.kind == "regression":
+        return np.array(labels, np.float32)
+    codes = {name: code for code, name in enumerate(setup.classes)}
+    return np.array([codes[name] for name in labels], np.int64)
+
+
+def keep_outputs(store: Store, items: Iterable[int], outputs: Tensor, model_labels: int, origin: str) -> None:
+    """Items scored at one number of `model_labels` make one batch of the log."""
+    for item, row in zip(items, outputs.cpu().numpy(), strict=True):
+        buffer = io.BytesIO()
+        np.save(buffer, row)
+        store.set_outputs(int(item), model_labels, origin, buffer.getvalue())
+
+
+def read_log(store: Store) -> StoredLog:
+    """It is read anew each time, since labels come late and may be corrected."""
+    setup = store.setup
+    by_losses = store.fact("by losses")
+    rows = store.labelled_losses() if by_losses else store.labelled_outputs()
+    objective = objective_of(setup)
+    evidence = FreshEvidence((1, store.num_sources), len(setup.classes), doubts_labels=not by_losses)
+    if not rows:
+        return StoredLog(evidence, objective, {})
+    if by_losses:
+        outputs = labels = torch.tensor([row.loss for row in rows])
+        objective = _own_losses(outputs)
+    else:
+        outputs = _outputs(setup, [row.outputs for row in rows])
+        labels = torch.as_tensor(label_rows(setup, [json.loads(row.label) for row in rows])[np.arange(len(rows))])
+        objective = objective.adapt(labels, [])
+    items = np.array([row.item for row in rows])
+    sources = np.array([row.source for row in rows])
+    random = np.array([row.random for row in rows], bool)
+    seen = np.array([row.seen for row in rows])
+    for model_labels in np.unique(seen).tolist():
+        everything = Predictions(model_labels, items, sources, outputs, labels, random)
+        evidence.record(everything.rows(np.flatnonzero(seen == model_labels)), objective, labels)
+    return StoredLog(evidence, objective, {row.item: row.origin for row in rows})
+
+
+def _own_losses(losses: Tensor) -> Objective:
+    """For outputs that are the losses of the user's own trainer."""
+    metric = Metric("your loss", lambda losses, _: losses.mean(), higher_is_better=False)
+    return Objective(metric, lambda losses, _: losses, unit=float(losses.abs().mean()) or 1)
+
+
+def _outputs(setup: Setup, blobs: Sequence[bytes]) -> Tensor:
+    rows = [torch.from_numpy(np.load(io.BytesIO(blob), allow_pickle=False)) for blob in blobs]
+    if setup.kind == "classification":
+        logits = [as_logits(row[None])[0] for row in rows]
+        rows = [F.pad(row, (0, len(setup.classes) - len(row)), value=float(row.min()) - _NO_CHANCE) for row in logits]
+    return torch.stack(rows)
