@@ -14,8 +14,15 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import VecEnvWrapper, VecNormalize
 from torch import nn
 
-from adc_gym.agents.ppo import NUM_FEATURES, Memory, SourceScorer
-from adc_gym.rl.vec_env import BatchedVecEnv
+import adc_gym
+from scripts.shared.internals import true_losses
+from scripts.shared.library import NUM_FEATURES, Memory, SourceScorer
+
+NUM_CRITIC_FEATURES = NUM_FEATURES + 2
+EPISODE_STEPS = 245
+MINIBATCHES = 49  # Per rollout.
+LEARNING_RATE = 3e-3
+OUTPUT_SCALE = 3
 
 
 class WithMemory(VecEnvWrapper):
@@ -26,7 +33,7 @@ class WithMemory(VecEnvWrapper):
     """
 
     def __init__(self, envs):
-        super().__init__(envs, Box(-np.inf, np.inf, (envs.action_space.n, NUM_FEATURES + 2), np.float32))
+        super().__init__(envs, Box(-np.inf, np.inf, (envs.action_space.n, NUM_CRITIC_FEATURES), np.float32))
 
     def reset(self):
         self.memory = Memory()
@@ -40,10 +47,10 @@ class WithMemory(VecEnvWrapper):
         return self.observe(observation), rewards, ended, infos
 
     def observe(self, observation):
-        simulation = self.venv.env.episodes.simulation
-        true = simulation.true_losses(simulation.learner.last)
-        hidden = np.stack([true - simulation.problems.value[:, None], true - observation["loss"]], 2)
-        return np.concatenate([self.memory.features(observation), 2 * np.tanh(8 * hidden)], 2, dtype=np.float32)
+        losses, optima = true_losses(self.venv)
+        hidden = np.stack([losses - optima[:, None], losses - observation["loss"]], axis=2)
+        squashed = 2 * np.tanh(8 * hidden)
+        return np.concatenate([self.memory.features(observation), squashed], axis=2, dtype=np.float32)
 
 
 class Features(BaseFeaturesExtractor):
@@ -59,53 +66,60 @@ class Features(BaseFeaturesExtractor):
 class Scorers(nn.Module):
     """In place of Stable-Baselines3's MLPs: the logits and the value, both symmetric in the sources."""
 
-    latent_dim_pi = latent_dim_vf = 1
+    latent_dim_pi = 1
+    latent_dim_vf = 1
 
     def __init__(self):
         super().__init__()
-        self.actor, self.critic = SourceScorer(), SourceScorer(NUM_FEATURES + 2)
+        self.actor = SourceScorer()
+        self.critic = SourceScorer(NUM_CRITIC_FEATURES)
 
     def forward(self, features):
         return self.forward_actor(features), self.forward_critic(features)
 
     def forward_actor(self, features):
-        return 3 * self.actor(features[..., :NUM_FEATURES])
+        return OUTPUT_SCALE * self.actor(features[..., :NUM_FEATURES])
 
     def forward_critic(self, features):
-        return 3 * self.critic(features).mean(1, keepdim=True)
+        return OUTPUT_SCALE * self.critic(features).mean(1, keepdim=True)
 
 
 class SymmetricPolicy(ActorCriticPolicy):
     def __init__(self, *args, **kwargs):
         super().__init__(*args, features_extractor_class=Features, ortho_init=False, **kwargs)
-        self.action_net = self.value_net = nn.Identity()
+        self.action_net = nn.Identity()
+        self.value_net = nn.Identity()
 
     def _build_mlp_extractor(self):
         self.mlp_extractor = Scorers()
 
 
-def main() -> None:
+def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=20_000_000)
+    parser.add_argument("--envs", type=int, default=512, help="episodes at once")
     parser.add_argument("--gamma", type=float, default=0.99)
     parser.add_argument("--seed", type=int, default=1_000_000, help="far from the seeds of the evaluation")
     parser.add_argument("--out", type=Path, default=Path("ppo.safetensors"))
-    arguments = parser.parse_args()
+    arguments = parser.parse_args(argv)
+
     start = time.perf_counter()
+    envs = WithMemory(adc_gym.BatchedVecEnv(arguments.envs, device="cpu"))
     model = PPO(
         SymmetricPolicy,
-        VecNormalize(WithMemory(BatchedVecEnv(512, device="cpu")), norm_obs=False, gamma=arguments.gamma),
-        learning_rate=lambda left: 3e-3 * left,
-        n_steps=245,
-        batch_size=2560,
+        VecNormalize(envs, norm_obs=False, gamma=arguments.gamma),
+        learning_rate=lambda left: LEARNING_RATE * left,
+        n_steps=EPISODE_STEPS,
+        batch_size=arguments.envs * EPISODE_STEPS // MINIBATCHES,
         n_epochs=2,
         gamma=arguments.gamma,
         gae_lambda=0.8,
         seed=arguments.seed,
         device="cpu",
-        stats_window_size=512,
+        stats_window_size=arguments.envs,
         verbose=1,
-    ).learn(arguments.steps, log_interval=10)
+    )
+    model.learn(arguments.steps, log_interval=10)
     safetensors.torch.save_file(model.policy.mlp_extractor.actor.state_dict(), arguments.out)
     print(f"{model.num_timesteps:,} steps in {time.perf_counter() - start:.0f} s on {torch.get_num_threads()} threads")
 

@@ -1,0 +1,1 @@
+"""Campaigns against labellers, crashes and other programs."""

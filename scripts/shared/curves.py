@@ -1,0 +1,25 @@
+"""Worst-source score against labels. The README's plot and the table of rivals share these runs."""
+
+import argparse
+
+import pandas as pd
+
+import adc_gym
+from scripts.shared.arguments import run_options
+from scripts.shared.library import Task
+
+BUDGET = 1000
+UPDATES = 1000
+MULTIPLES_OF_BUDGET = {"default": [1 / 8, 1 / 4, 1 / 2, 1, 2], "equal": [1 / 4, 1 / 2, 1, 2]}
+
+
+def label_curves(task: Task, arguments: argparse.Namespace) -> pd.DataFrame:
+    """A row per complete run, at multiples of --budget."""
+    options = run_options(arguments) | {"budget": None}
+    out = arguments.out / f"{task.name}-{arguments.updates}"
+    rows = []
+    for agent, multiples in MULTIPLES_OF_BUDGET.items():
+        budgets = [round(multiple * arguments.budget) for multiple in multiples]
+        comparison = adc_gym.compare(task, [agent], budgets=budgets, out=out, **options)
+        rows += [result.row() for result in comparison.asked]
+    return pd.DataFrame(rows)

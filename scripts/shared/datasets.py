@@ -1,0 +1,66 @@
+"""The benchmark tasks by name. docs/benchmarks.md lists their files."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from adc_gym import load_task, task_from_boxes, task_from_table
+from scripts.shared.library import Task, data_root
+
+DIGIT_DOMAINS = "digit_domains.parquet"
+# The traffic set's videos, grouped by their names alone.
+CAMERAS = {"1-8": range(1, 9), "10-16": range(10, 17), "test": ["test", "test2", "test3"]}
+TUNING_SEEDS = [100, 101]
+VALIDATION_SHARE = 0.3
+MOST_VALIDATION_ITEMS = 1000  # Per source.
+
+
+def load(name: str, data_dir: Path | None, *, validation: bool = False, image_size: int | None = None) -> Task:
+    """A task by name.
+
+    Args:
+        validation: Test on a part of the pool instead, for tuning without touching the test split.
+        image_size: For the detection tasks.
+    """
+    task = _read(name, data_root(data_dir), image_size)
+    if validation:
+        pool, held_out = task.pool.hold_out(VALIDATION_SHARE, most=MOST_VALIDATION_ITEMS)
+        task = replace(task, pool=pool, test=held_out)
+    if name == "noisy-digits":
+        task = _with_noise(task, "usps")
+    return replace(task, name=name)
+
+
+def _read(name: str, root: Path, image_size: int | None) -> Task:
+    if name == "cifar10" and (root / "cifar10/train.parquet").exists():
+        return task_from_table(root / "cifar10/train.parquet", test_data=root / "cifar10/test.parquet")
+    if name in ("digit-domains", "noisy-digits"):
+        return task_from_table(root / DIGIT_DOMAINS)
+    if name == "adult":
+        return task_from_table(
+            root / "adult_train.csv",
+            test_data=root / "adult_test.csv",
+            label_column="income",
+            source_column=["race", "sex"],
+        )
+    if name == "abalone":
+        return task_from_table(root / "abalone.csv", label_column="rings", source_column="sex")
+    if name == "sentences":
+        return task_from_table(root / "sentiment_sentences.csv", source_column="domain")
+    if name == "traffic":
+        rows = [(f"{video}_mp4", camera) for camera, videos in CAMERAS.items() for video in videos]
+        table = pd.DataFrame(rows, columns=["image", "source"])
+        return task_from_boxes(root / "traffic", source_pattern="^[^-]+", source_table=table, image_size=image_size)
+    return load_task(name, root, image_size=image_size)
+
+
+def _with_noise(task: Task, source: str) -> Task:
+    """Redraw half of a source's training labels uniformly at random."""
+    rng = np.random.default_rng(0)
+    labels = np.array(task.pool.labels)
+    ids = task.pool.ids[task.pool.sources == task.source_names.index(source)]
+    redrawn = rng.permutation(ids)[: len(ids) // 2]
+    labels[redrawn] = rng.integers(len(task.classes), size=len(redrawn))
+    return replace(task, pool=replace(task.pool, labels=labels))

@@ -1,0 +1,74 @@
+"""The three measurements that reach into a running episode, which the public API keeps closed."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import gymnasium
+import numpy as np
+from scipy.stats import spearmanr
+
+from adc_gym import Rambo
+from adc_gym.experiments.pool import PoolEpisode, configure_pool
+from adc_gym.pickers._candidates import apply_picker, get_picker
+from adc_gym.rambo.samples import draw_subset
+from adc_gym.rambo.utility import Parts, UtilityModel
+from adc_gym.tasks.task import Task
+
+NUM_CHECKED_SUBSETS = 12
+CHECKED_SHARE = 0.6
+
+
+def buy_without_training(env: gymnasium.Env, source: int, count: int) -> None:
+    """Put items straight into the collection, free of charge."""
+    env.unwrapped.episodes.simulation.step(np.array([source]), np.array([count]), 0)
+
+
+def true_losses(envs: Any) -> tuple[np.ndarray, np.ndarray]:
+    """For a `BatchedVecEnv`: each source's true loss, shape (N, K), and each task's optimum, shape (N,)."""
+    simulation = envs.env.episodes.simulation
+    return simulation.true_losses(simulation.learner.last), simulation.problems.value
+
+
+class SharedRound:
+    """One pool round in which several pickers share the first model and RAMBO's costly utility samples."""
+
+    def __init__(
+        self, task: Task, settings: Mapping[str, Any], rambo: Rambo, *, initial: int, extra: int, seed: int
+    ) -> None:
+        self._task = task
+        self._settings = settings
+        self._initial = initial
+        self._seed = seed
+        episode = self._new_episode(extra)
+        self._learner = episode.fit(final=False)
+        self._selector = episode.selector(self._learner, rambo.validation_size)
+        self._samples = self._selector.collect(rambo.num_trainings)
+        self._unlabelled = episode.unlabelled()
+
+    def accuracy(self, picker: str | Rambo, count: int) -> float:
+        """The mean test accuracy of a new model, after the picker has added `count` labels."""
+        take_inputs = self._task.pool.take_inputs
+        if isinstance(picker, Rambo):
+            picks = self._selector.select(picker, take_inputs, self._unlabelled, count, self._samples)
+        else:
+            candidates = self._learner.candidates(take_inputs, self._unlabelled)
+            rng = np.random.default_rng(self._seed)
+            picks = self._unlabelled[apply_picker(get_picker(picker), candidates, count, rng)]
+        episode = self._new_episode(count)
+        episode.buy(picks, episode.left)
+        return episode.fit(final=True).score(self._task.test, exact=True).mean()
+
+    def rank_correlation(self) -> float:
+        """Spearman's, between the utility model and real retraining, on new subsets of one size."""
+        rng = np.random.default_rng([self._seed, 9])
+        model = UtilityModel(self._samples, Parts(), rng)
+        groups = self._selector.groups
+        size = round(CHECKED_SHARE * len(groups))
+        subsets = np.stack([draw_subset(groups, size, rng) for _ in range(NUM_CHECKED_SUBSETS)])
+        predicted = model.score(subsets @ model.embed(self._selector.points), subsets.sum(1))
+        measured = [self._selector.utility(subset) for subset in subsets]
+        return spearmanr(predicted, measured).statistic
+
+    def _new_episode(self, extra: int) -> PoolEpisode:
+        task, settings = configure_pool(self._task, {**self._settings, "budget": self._initial + extra})
+        return PoolEpisode(task, settings, self._initial, self._seed)
