@@ -1,0 +1,295 @@
+"""Every script has a short run here, in this process and on made-up data. No test reads a timing."""
+
+import ast
+import contextlib
+import json
+import re
+import sys
+from importlib import import_module
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import torch
+from matplotlib.figure import Figure
+from PIL import Image
+from script_files import write_data_sets
+
+import adc_gym
+from adc_gym.agents.ppo import Ppo
+
+ROOT = Path(__file__).parents[1]
+sys.path.append(str(ROOT))  # scripts/ is not installed.
+commands = import_module("scripts.shared.commands")
+library = import_module("scripts.shared.library")
+
+MODULES = {".".join(path.relative_to(ROOT).with_suffix("").parts): path for path in ROOT.glob("scripts/**/*.py")}
+SCRIPTS = {name for name, path in MODULES.items() if "__main__" in path.read_text("utf-8")}
+ONE_SEED = "--seeds 1 --workers 1"
+SCORE = r"[01]\.\d+"
+USAGE = r"[\d.]+ s, [\d.]+ GB"
+
+
+@pytest.fixture(scope="module")
+def data_dir(tmp_path_factory):
+    root = tmp_path_factory.mktemp("data")
+    write_data_sets(root)
+    return root
+
+
+@pytest.fixture
+def run(request, data_dir, tmp_path, monkeypatch, capsys):
+    """Runs the script that the test is named after, in a scratch folder, and returns what it printed.
+
+    Two things are cut for time: `adc` commands run in this process, and a result folder's own plots are not drawn.
+    """
+    folder, name = request.node.originalname.removeprefix("test_").split("_", 1)
+    script = import_module(f"scripts.{folder}.{name}")
+    save_figure = Figure.savefig
+
+    def run_adc(line):
+        assert library.adc_main(line.split()) == 0
+        return commands.Usage(seconds=1, gigabytes=1)
+
+    def save_scripts_figure(figure, path, **keywords):
+        if Path(path).name in ("worst.png", "allocation.png"):
+            Path(path).touch()
+        else:
+            save_figure(figure, path, **keywords)
+
+    def call(line):
+        with torch.random.fork_rng(devices=[]):
+            script.main(line.split())
+        return capsys.readouterr().out
+
+    monkeypatch.setattr(commands, "run_adc", run_adc)
+    monkeypatch.setattr(Figure, "savefig", save_scripts_figure)
+    monkeypatch.setenv("ADC_DATA_DIR", str(data_dir))
+    monkeypatch.chdir(tmp_path)
+    return call
+
+
+def results(folder):
+    return pd.read_csv(f"adc-results/benchmarks/{folder}/results.csv")
+
+
+def is_drawn(path):
+    with Image.open(path) as image:
+        return image.convert("L").getextrema()[0] < 50
+
+
+def imported_names(path):
+    for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield node.module
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def test_every_script_has_a_short_run():
+    """The run of scripts/speed/env.py is `test_speed_env(run)`."""
+    assert SCRIPTS
+    for script in SCRIPTS:
+        name = "test_" + script.removeprefix("scripts.").replace(".", "_")
+        assert name in globals(), f"{script} needs a test called {name}"
+
+
+def test_no_script_is_imported_by_another():
+    for name, path in MODULES.items():
+        assert not SCRIPTS & set(imported_names(path)), name
+
+
+def test_the_docs_name_only_scripts_that_exist():
+    pages = "".join(page.read_text("utf-8") for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")])
+    assert set(re.findall(r"scripts\.\w+\.\w+", pages)) <= SCRIPTS
+    assert all((ROOT / path).exists() for path in re.findall(r"scripts/[\w/]+\.py", pages))
+
+
+def test_a_command_in_its_own_process_is_measured_or_stops_the_script():
+    assert re.fullmatch(USAGE, str(commands.run_adc("--help")))
+    with pytest.raises(SystemExit, match="adc nonsense failed"):
+        commands.run_adc("nonsense")
+
+
+def test_benchmarks_ablation(run):
+    printed = run(f"noisy-digits --rules trusting,default --budget 6 --updates 4 {ONE_SEED}")
+    assert re.search(rf"equal under trusting: worst {SCORE}, mean {SCORE}; labels \[2.0, 2.0, 2.0\]", printed)
+    assert re.search(rf"default under default: .*retrained_worst {SCORE}", printed)
+
+
+def test_benchmarks_default_method(run):
+    printed = run(f"digit-domains adult abalone --budget 8 --updates 4 {ONE_SEED}")
+    assert "digit-domains: default at 8 less equal at 16: " in printed
+    assert sorted(results("digit-domains-4")["labels"]) == [8, 8, 16]
+    assert len(results("adult-4").filter(like="labels:").columns) == 4
+    assert set(results("abalone-4")["metric"]) == {"RMSE"}
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning:pycocotools")
+def test_benchmarks_detection(run, untrained_timm):
+    options = f"traffic --image-size 64 --budget 6 {ONE_SEED}"
+    printed = run(f"{options} --agents equal --updates 8")
+    ours, theirs = re.search(r"ours and pycocotools: (\S+) (\S+)", printed).groups()
+    assert float(ours) > 0
+    assert float(ours) == pytest.approx(float(theirs), abs=0.01)
+    run(f"{options} --pool --updates 1")
+    assert results("traffic/pool")[["agent", "labels"]].to_numpy().tolist() == [["box-entropy", 6]]
+
+
+def test_benchmarks_evaluate_ppo(run):
+    printed = run(f"--tasks 2 --tuning-tasks 1 --sources 3 --transfer --budget 12 --updates 2 {ONE_SEED}")
+    assert re.search(r"3 sources: ppo [\d.]+ ± [\d.]+, UCB with C = [\d.]+ [\d.]+ ±", printed)
+    assert set(results("ppo-transfer")["agent"]) == {"equal", "ucb", "default", "ppo"}
+
+
+def test_benchmarks_headline_plot(run, monkeypatch):
+    monkeypatch.setattr("scripts.shared.curves.MULTIPLES_OF_BUDGET", {"default": [1, 1.2], "equal": [1]})
+    run(f"--budget 10 --updates 2 {ONE_SEED}")
+    assert is_drawn("headline.png")
+    assert sorted(results("fashion-mnist-2")["labels"]) == [10, 10, 12]
+
+
+def test_benchmarks_pickers_in_sources(run):
+    printed = run(f"--budget 6 --updates 3 --agents equal,default {ONE_SEED}")
+    tried = re.findall(rf"validation, ([\w-]+): {SCORE}", printed)
+    assert set(tried) == set(library.builtin_names("picker")) - {"box-entropy"}
+    assert results("pickers/best")["picker"].item() in tried
+
+
+def test_benchmarks_rivals(run, monkeypatch):
+    monkeypatch.setattr("scripts.shared.curves.MULTIPLES_OF_BUDGET", {"default": [0.5, 1], "equal": [1]})
+    printed = run(f"digit-domains --rivals ucb --budget 6 --updates 3 {ONE_SEED}")
+    assert re.search(rf"ucb {{'bound': [\d.]+}} under \S+: worst {SCORE}; default leads by .* of its labels", printed)
+    for name, grid in import_module("scripts.benchmarks.rivals").GRIDS.items():
+        assert all(library.resolve("agent", name)(**constants) for constants in grid)
+
+
+def test_benchmarks_train_ppo(run):
+    assert "490 steps in" in run("--steps 1 --envs 2")
+    assert adc_gym.run("generated", Ppo("ppo.safetensors"), budget=72).labels == 72
+
+
+def test_paper_cifar10(run):
+    run(f"--parts pool ours --budget 10 --updates 1 --rounds 1 {ONE_SEED}")
+    run(f"--parts paper --budget 96 --updates 2 {ONE_SEED}")
+    assert results("paper-cifar10-1/pool")["labels"].tolist() == [10] * 6
+    assert set(results("paper-cifar10-1/ours")["agent"]) == {"equal", "default"}
+    assert results("paper-cifar10-2/paper")["update"].tolist() == ["paper-adam"] * 3
+
+
+def test_paper_detection(run, untrained_timm):
+    """The paper's schedule with the light detector: SSD300 takes seconds for each update."""
+    run(f"traffic --light --image-size 64 --agents ucb --pool --budget 24 --updates 2 --test-images 6 {ONE_SEED}")
+    assert results("paper-traffic/light/agents")["agent"].tolist() == ["ucb"]
+    assert results("paper-traffic/light/pool")["labels"].tolist() == [24]
+
+
+def test_paper_figure1(run):
+    printed = run(f"--budget 88 --updates 2 {ONE_SEED}")
+    assert len(re.findall(rf": worst {SCORE}, mean {SCORE}", printed)) == 7
+    assert is_drawn("figure1.png")
+
+
+def test_paper_rambo_poster(run):
+    printed = run(f"mnist --sizes 20 5 --updates 2 --trainings 4 --studies budgets {ONE_SEED}")
+    assert re.search(rf"25 labels, random: {SCORE}, gain \+0.0000", printed)
+    assert re.search(rf"30 labels, rambo: {SCORE}", printed)
+    assert is_drawn("rambo.png")
+    variants = import_module("scripts.paper.rambo_poster").variants(["ablation", "lambda"], extra=5)
+    assert len({name for name, _, _ in variants}) == 4 + 7 + 3
+
+
+def test_paper_regret(run):
+    printed = run("--rounds 120 --tasks 1")
+    expected = adc_gym.run("generated", "epsilon-greedy", budget=1000, estimator="empirical").extras["regret"]
+    assert re.search(rf"epsilon-greedy: exponent {SCORE} .*, R {expected:.1f}\n", printed)
+    assert is_drawn("regret.png")
+
+
+def test_paper_vqa(run, tmp_path):
+    import_module("vqa_files").write_vqa(tmp_path)
+    printed = run(f"--data-dir . --model model --image-size 16 --budget 6 --updates 3 {ONE_SEED}")
+    assert re.search(r"Untrained: \[[\d. ]+\] and against capitalised answers: \[[\d. ]+\]", printed)
+    assert results("vqa")["labels"].tolist() == [6]
+
+
+def test_speed_campaign(run):
+    printed = run("--sizes 200x2 --batch 20 --updates 2")
+    assert re.search(rf"200 rows, 2 sources: init {USAGE}; next {USAGE}; add {USAGE}; status {USAGE}", printed)
+
+
+def test_speed_env(run):
+    printed = run("--repeats 1 --share 0.002 --items 90 180")
+    names = re.findall(r"(.*): [\d.]+ \(median", printed)
+    assert names == ["one env / CartPole", "256 envs / CartPole", "step with 180 items / with 90"]
+
+
+@pytest.mark.parametrize("agent", ["ucb", "default"])
+def test_speed_episode(run, agent):
+    printed = run(f"--agent {agent} --rounds 44 --repeats 1")
+    assert re.search(r"plain loop .* 88 labels\), ours .* 88 labels, \d+ updates", printed)
+
+
+def test_speed_loading(run):
+    printed = run("--rows 1000 --images 400")
+    sizes = re.findall(rf"(.*): {USAGE}", printed)
+    assert sizes == ["100 rows.csv", "1,000 rows.csv", "40 images", "400 images"]
+
+
+def test_speed_pickers(run):
+    printed = run("--sizes 140 --large 40")
+    assert "badge, 2 of 40 x 100 x 768" in printed
+    assert len(re.findall(r"140 items, [\w-]+: [\d.]+ ms against", printed)) == 6
+
+
+def test_speed_sources(run):
+    printed = run("--sizes 100x2 --agents ucb --budget 10 --updates 2")
+    assert "100 rows, 2 sources" in printed
+    for row in ("task_from_table", "run, ucb", "run, margin picker", "pool, badge", "run, generated task", "adc run"):
+        assert re.search(rf"^{row} +\d", printed, re.MULTILINE)
+
+
+def test_checks_campaign_labeller(run):
+    printed = run(f"--budget 12 --batches 2 --updates 2 {ONE_SEED}")
+    assert re.search(rf"Campaign\n +worst +mean +labels\nmean +{SCORE} +{SCORE} +1[012]\.0", printed)
+    assert re.search(r"Environment\n.*retrained_worst", printed)
+    printed = run(f"--coverage --budget 90 --batches 2 --updates 2 {ONE_SEED}")
+    assert re.search(r"The last: [\d.]+% of [123] intervals", printed)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it forks")
+@pytest.mark.filterwarnings("ignore:This process .* is multi-threaded")
+def test_checks_campaign_safety(run):
+    """Without --small-disk, which needs a file system of its own."""
+    printed = run("--kills 2 --races 1 --items 1200")
+    assert re.fullmatch(r" +1 add killed .*\n +1 next killed .*\n +3 two at once\n", printed)
+
+
+def test_checks_label_studio_round_trip(run, monkeypatch):
+    """Only the offline half: Label Studio and the browser do not run, so `Studio` and `open_studio` go untested.
+
+    The script makes its campaigns and batches, and checks the exports that the real program once gave for them.
+    """
+
+    class RecordedStudio:
+        def label_batch(self, kind, tasks_file, config_file, images):
+            export = (ROOT / f"tests/fixtures/label-studio-{kind}.json").read_bytes()
+            sent = {task["data"]["item_id"] for task in json.loads(tasks_file.read_bytes())}
+            assert sent == {task["data"]["item_id"] for task in json.loads(export)}
+            assert config_file.read_text().startswith("<View>")
+            assert images.exists() == (kind == "detection")
+            return export
+
+    def open_studio(program, document_root, screenshots):
+        return contextlib.nullcontext(RecordedStudio())
+
+    monkeypatch.setattr("scripts.checks.label_studio_round_trip.open_studio", open_studio)
+    printed = run("label-studio --keep kept")
+    assert re.findall(r"(\w+): (\d) items out", printed) == [
+        ("detection", "5"),
+        ("classification", "2"),
+        ("regression", "2"),
+    ]
+    assert "south/turned café.jpg: 1 boxes" in printed
+    assert len(list(Path("kept").glob("*.json"))) == 3
