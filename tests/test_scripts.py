@@ -14,6 +14,7 @@ import torch
 from matplotlib.figure import Figure
 from PIL import Image
 from script_files import write_data_sets
+from vqa_files import write_vqa
 
 import adc_gym
 from adc_gym.agents.ppo import Ppo
@@ -208,7 +209,7 @@ def test_paper_regret(run):
 
 
 def test_paper_vqa(run, tmp_path):
-    import_module("vqa_files").write_vqa(tmp_path)
+    write_vqa(tmp_path)
     printed = run(f"--data-dir . --model model --image-size 16 --budget 6 --updates 3 {ONE_SEED}")
     assert re.search(r"Untrained: \[[\d. ]+\] and against capitalised answers: \[[\d. ]+\]", printed)
     assert results("vqa")["labels"].tolist() == [6]

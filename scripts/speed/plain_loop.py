@@ -85,7 +85,7 @@ def run(root: Path, rule: str, *, rounds: int, seed: int) -> Outcome:
 
     start = time.perf_counter()
     for done in range(rounds):
-        if done < NUM_CLASSES * BUY_EVERY and (done % BUY_EVERY == 0 or 0 in counts):
+        if 0 in counts:
             label = done // BUY_EVERY  # The first purchases visit each class in turn.
         elif rule == "ucb":
             label = highest_upper_bound(model, stock, counts, done + 1)
