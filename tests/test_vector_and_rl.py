@@ -2,11 +2,11 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from helpers import blobs, finish, make, observation
-from sb3_contrib import MaskablePPO
+from sb3_contrib import MaskablePPO, RecurrentPPO
 from stable_baselines3 import DQN, PPO
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
-from stable_baselines3.common.vec_env import SubprocVecEnv, VecNormalize
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecFrameStack, VecMonitor, VecNormalize
 
 import adc_gym
 from adc_gym import BatchedVecEnv, InputError, Sb3Agent
@@ -112,6 +112,143 @@ def test_a_trained_model_becomes_an_agent_that_acts_as_it_does(build):
     envs.close()
     with pytest.raises(InputError, match="knows 5 sources, not 3"):
         finish(blobs(), agent)
+
+
+def plain():
+    return gym.make(ID, **SHORT)
+
+
+def flattened():
+    return gym.wrappers.FlattenObservation(plain())
+
+
+def vectorised(make_env=plain):
+    return DummyVecEnv([make_env])
+
+
+def with_scaled_counts():
+    env = plain()
+    return gym.wrappers.TransformObservation(
+        env, lambda seen: seen | {"counts": seen["counts"] / 100}, env.observation_space
+    )
+
+
+def trained(env, algorithm=PPO):
+    policy = "MultiInputPolicy" if isinstance(env.observation_space, gym.spaces.Dict) else "MlpPolicy"
+    options = {"buffer_size": 99, "learning_starts": 4, "device": "cpu"} if algorithm is DQN else SMALL
+    return algorithm(policy, env, seed=0, **options).learn(6)
+
+
+def reloaded(model, folder, env=None):
+    model.save(folder / "model")
+    return type(model).load(folder / "model", env, device="cpu")
+
+
+def purchases(agent):
+    return [adc_gym.run("generated", agent, seed=seed, **SHORT).counts for seed in range(3)]
+
+
+@pytest.mark.parametrize("algorithm", [PPO, DQN])
+@pytest.mark.parametrize("make_env", [plain, flattened])
+def test_a_loaded_model_without_wrappers_plays_as_before(algorithm, make_env, tmp_path):
+    model = trained(make_env(), algorithm)
+    expected = purchases(Sb3Agent(model))
+    assert purchases(Sb3Agent(reloaded(model, tmp_path))) == expected
+    assert purchases(Sb3Agent(reloaded(model, tmp_path, make_env()))) == expected
+
+
+@pytest.mark.parametrize("algorithm", [PPO, DQN])
+@pytest.mark.parametrize(("make_env", "keys"), [(plain, None), (plain, ["loss"]), (flattened, None)])
+def test_a_loaded_model_needs_its_own_normaliser(algorithm, make_env, keys, tmp_path):
+    envs = VecNormalize(vectorised(make_env), norm_obs_keys=keys)
+    model = trained(envs, algorithm)
+    with pytest.raises(InputError, match=r"VecNormalize\.load"):
+        Sb3Agent(reloaded(model, tmp_path))
+    with pytest.raises(InputError, match="VecNormalize is new"):
+        Sb3Agent(reloaded(model, tmp_path, VecNormalize(vectorised(make_env))))
+    envs.save(tmp_path / "statistics")
+    whole = reloaded(model, tmp_path, VecNormalize.load(tmp_path / "statistics", vectorised(make_env)))
+    assert purchases(Sb3Agent(whole)) == purchases(Sb3Agent(model))
+
+
+def test_a_plain_environment_does_not_stand_in_for_the_normaliser(tmp_path):
+    model = trained(VecNormalize(vectorised()))
+    with pytest.raises(InputError, match="trained under VecNormalize"):
+        Sb3Agent(reloaded(model, tmp_path, plain()))
+
+
+@pytest.mark.parametrize(
+    ("name", "make_env"),
+    [
+        ("VecFrameStack", lambda: VecFrameStack(vectorised(), 2)),
+        ("NormalizeObservation", lambda: gym.wrappers.NormalizeObservation(flattened())),
+        ("FilterObservation", lambda: gym.wrappers.FilterObservation(plain(), ["loss"])),
+        ("TransformObservation", with_scaled_counts),
+    ],
+)
+def test_other_observation_wrappers_are_refused_before_and_after_saving(name, make_env, tmp_path):
+    model = trained(make_env())
+    with pytest.raises(InputError, match=f"the wrapper {name}; write an agent"):
+        Sb3Agent(model)
+    with pytest.raises(InputError, match=f"{name}.*write an agent"):
+        Sb3Agent(reloaded(model, tmp_path))
+
+
+def test_action_wrappers_are_refused(tmp_path):
+    swapped = gym.wrappers.TransformAction(plain(), lambda action: 4 - action, gym.spaces.Discrete(5))
+    with pytest.raises(InputError, match="the wrapper TransformAction"):
+        Sb3Agent(trained(swapped))
+    continuous = gym.wrappers.TransformAction(plain(), np.argmax, gym.spaces.Box(-1, 1, (5,)))
+    with pytest.raises(InputError, match="not sources"):
+        Sb3Agent(reloaded(trained(continuous), tmp_path))
+
+
+def test_wrappers_are_found_in_other_processes():
+    envs = make_vec_env(ID, 1, env_kwargs=SHORT, wrapper_class=gym.Wrapper, vec_env_cls=SubprocVecEnv)
+    model = PPO("MultiInputPolicy", envs, **SMALL)
+    try:
+        with pytest.raises(InputError, match="the wrapper Wrapper"):
+            Sb3Agent(model)
+    finally:
+        envs.close()
+
+
+def test_what_cannot_be_checked_needs_the_users_word():
+    model = trained(gym.Wrapper(plain()))
+    for given in (model, model.policy):
+        with pytest.raises(InputError, match="trust_wrappers=True"):
+            Sb3Agent(given)
+        assert purchases(Sb3Agent(given, trust_wrappers=True)) == purchases(Sb3Agent(trained(plain())))
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: trained(VecNormalize(VecMonitor(VecNormalize(vectorised(flattened), clip_obs=1)))),
+        lambda: trained(gym.wrappers.TransformReward(plain(), float)),
+        lambda: RecurrentPPO("MultiInputLstmPolicy", VecNormalize(vectorised()), seed=0, **SMALL).learn(8),
+    ],
+    ids=["normalised twice", "reward wrapper", "recurrent"],
+)
+def test_the_agent_takes_the_models_actions_through_an_episode(build):
+    model = build()
+    envs = model.get_env()
+    layer = envs
+    while hasattr(layer, "venv"):
+        layer.training = False
+        layer = layer.venv
+    agent = Sb3Agent(model)
+    agent.reset(adc_gym.Context(5, 4, None, None))
+    env = plain()
+    raw, _ = env.reset(seed=3)
+    envs.seed(3)
+    seen = envs.reset()
+    state = None
+    for _ in range(4):
+        actions, state = model.predict(seen, state, deterministic=True)
+        assert agent.act(raw) == actions[0]
+        seen, *_ = envs.step(actions)
+        raw, *_ = env.step(actions[0])
 
 
 @pytest.mark.parametrize("num_sources", [2, 7, 200])
