@@ -7,7 +7,7 @@ demo: .venv/installed
 	$(BIN)/adc compare --task digits
 
 test: .venv/installed-dev
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

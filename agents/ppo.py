@@ -1,4 +1,4 @@
-"""A policy trained by PPO on the generated task (scripts/train_ppo.py). It needs no RL library to run."""
+"""A policy trained by PPO on the generated task (scripts/benchmarks/train_ppo.py). It needs no RL library to run."""
 
 from pathlib import Path
 

@@ -6,6 +6,8 @@ import pytest
 from test_campaign import answered, money, pool, start
 
 from adc_gym import Campaign
+from adc_gym.agents.equal import Equal
+from adc_gym.agents.rambo import RamboAgent
 from adc_gym.names import builtin_names
 
 CAMERAS = ("a", "b", "c", "hard")
@@ -22,10 +24,19 @@ def test_a_batch_in_pieces_is_split_like_a_whole_one(agent, tmp_path):
     whole, pieces = (after_one_batch(tmp_path / name, agent, budget=200) for name in ("whole", "pieces"))
     batches = [Campaign(pieces.folder).next(1) for _ in range(12)]
     assert not any(batch.notes for batch in batches)
-    assert pd.DataFrame([batch.counts for batch in batches]).sum().to_dict() == whole.next(12).counts
+    in_pieces, at_once = pd.DataFrame([batch.counts for batch in batches]).sum().to_dict(), whole.next(12).counts
+    assert in_pieces == at_once or agent == "rambo"  # It also looks at the items that are out.
 
     assert whole.add(answered(whole.next(60))).training_error is None
     assert len(whole.next(999).items) == 48 and money(whole) == (140, 60, 0)
+
+
+def test_rambo_keeps_its_utility_model_across_commands(tmp_path, monkeypatch):
+    campaign = after_one_batch(tmp_path, "rambo")
+    campaign.next(2)
+    monkeypatch.setattr(RamboAgent, "_fit", None)
+    monkeypatch.setattr(Equal, "act", None)
+    assert len(campaign.next(4).items) == 4
 
 
 def test_epsilon_greedy_goes_on_to_exploit_across_commands(tmp_path):

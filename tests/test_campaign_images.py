@@ -198,7 +198,7 @@ def test_a_damaged_image_is_named_and_can_be_skipped(tmp_path, photos):
 
 
 def test_exports_of_a_real_label_studio(tmp_path):
-    """scripts/label_studio_round_trip.py made them with version 1.23.2."""
+    """scripts/checks/label_studio_round_trip.py made them with version 1.23.2."""
     fixtures = Path(__file__).parent / "fixtures"
     for name in ("north/1", "north/empty", "north/skipped", "south/1", "south/turned café"):
         write(tmp_path / f"photos/{name}.jpg", None)

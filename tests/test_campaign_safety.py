@@ -1,4 +1,4 @@
-"""No label is lost or charged twice, whatever happens. scripts/campaign_safety.py does this to real processes."""
+"""No label is lost or charged twice, whatever happens. scripts/checks/ does this to real processes."""
 
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor

@@ -17,11 +17,14 @@ from torchvision.models import detection, resnet18
 from vqa_files import write_vqa
 
 import adc_gym
+from adc_gym.agents.rambo import RamboAgent
+from adc_gym.rambo.utility import Parts
 
 RECORDED = Path(__file__).parent / "fixtures/traces.json"
 CLASSES = list("abcde")
 SHORT = {"budget": 90, "updates": 40}
 PLAIN = {"device": "cpu", "precision": "float32"}
+STABLE_PARTS = Parts(bilevel=False)  # The hypergradient turns a difference in rounding into other picks.
 TRACES = {}
 
 
@@ -154,11 +157,13 @@ for rule in ("ogd", "smoothed-ogd", "paper-adam", "mixed", "default", "group-dro
 for estimator in ("fresh", "held-out"):
     trace(f"generated, {estimator}", steps, generated, budget=120, estimator=estimator)
     trace(f"numbers, {estimator}", steps, numbers, estimator=estimator, **SHORT)
-for agent in ("equal", "random", "ucb", "epsilon-greedy", "greedy", "thompson", "discounted-ucb", "ppo", "rambo"):
+for agent in ("equal", "random", "ucb", "epsilon-greedy", "greedy", "thompson", "discounted-ucb", "ppo"):
     trace(f"generated, agent {agent}", played, generated, agent, budget=200)
     trace(f"classes, agent {agent}", played, classes, agent, **SHORT)
 for picker in ("random", "margin", "badge", "bald"):
     trace(f"pool, {picker}", pooled, classes, picker, **SHORT)
+trace("generated, agent rambo", played, generated, RamboAgent(STABLE_PARTS), budget=200)
+trace("classes, agent rambo", played, classes, RamboAgent(STABLE_PARTS), **SHORT)
 trace("generated, batched", batched)
 trace("classes, a subset", steps, classes, subset_size=5, refresh_every=2, **SHORT)
 trace("classes, a picker", played, classes, "thompson", picker="margin", retrain=True, **SHORT)
@@ -170,7 +175,7 @@ trace("digits, paper", played, digits, "ucb", protocol="paper", budget=80, updat
 trace("boxes", steps, boxes, budget=8, steps=2, updates=2, batch_size=2, purchase_size=2)
 trace("questions", steps, questions, budget=24, steps=3, updates=6)
 trace("pool, prices", pooled, priced, "coreset", **SHORT)
-trace("pool, rambo", pooled, classes, adc_gym.Rambo(num_trainings=8, validation_size=50), **SHORT)
+trace("pool, rambo", pooled, classes, adc_gym.Rambo(parts=STABLE_PARTS, num_trainings=8, validation_size=50), **SHORT)
 trace("campaign", campaign, "label", classes=CLASSES)
 trace("campaign, a picker", campaign, "label", classes=CLASSES, picker="margin", prices={"1": 2})
 trace("campaign, numbers", campaign, "amount", kind="regression")

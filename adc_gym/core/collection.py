@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -26,7 +26,7 @@ class Collection(Stateful):
         trust: By position, the weight that each label deserves in training; None while all count fully.
     """
 
-    STATE = ("index", "ids", "sources", "trust", "_rows", "_inputs", "_labels")
+    STATE: ClassVar[tuple[str, ...]] = ("index", "ids", "sources", "trust", "_rows", "_inputs", "_labels")
 
     def __init__(self, capacities: np.ndarray, device: torch.device, *, hold_out_probes: bool = False) -> None:
         self.index = SourceIndex(np.atleast_2d(capacities), device, hold_out_probes=hold_out_probes)

@@ -94,7 +94,7 @@ def restore(current: Any, saved: Any) -> Any:
     if not isinstance(saved, dict):
         return saved
     kind = saved[_KIND]
-    state = saved.get("state")
+    state: Any = saved.get("state")
     if kind == "dict":
         return _restore_dict(current, saved["type"], state)
     if kind == "items":

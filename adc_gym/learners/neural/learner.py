@@ -40,7 +40,7 @@ class NetworkLearner(NetworkPredictor, Learner):
         self._adapted_at = 0
 
     @property
-    def network(self) -> nn.Module:  # type: ignore[override]
+    def network(self) -> nn.Module:
         return self.module()
 
     @property

@@ -1,7 +1,7 @@
 """Reading a network: predictions, features and dropout samples."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -18,7 +18,7 @@ NUM_SAMPLES = 20
 class NetworkPredictor(Stateful, Predictor):
     """Leaves the network's modes and buffers as they were."""
 
-    STATE: Any = ("network",)
+    STATE: ClassVar[tuple[str, ...]] = ("network",)
 
     def __init__(self, network: nn.Module, objective: Objective, runner: Runner) -> None:
         self.network: Any = network
