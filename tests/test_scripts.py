@@ -18,11 +18,12 @@ from vqa_files import write_vqa
 
 import adc_gym
 from adc_gym.agents.ppo import Ppo
+from adc_gym.cli.main import main as adc_main
+from adc_gym.names import builtin_names, resolve
 
 ROOT = Path(__file__).parents[1]
 sys.path.append(str(ROOT))  # scripts/ is not installed.
 commands = import_module("scripts.shared.commands")
-library = import_module("scripts.shared.library")
 
 MODULES = {".".join(path.relative_to(ROOT).with_suffix("").parts): path for path in ROOT.glob("scripts/**/*.py")}
 SCRIPTS = {name for name, path in MODULES.items() if "__main__" in path.read_text("utf-8")}
@@ -49,7 +50,7 @@ def run(request, data_dir, tmp_path, monkeypatch, capsys):
     save_figure = Figure.savefig
 
     def run_adc(line):
-        assert library.adc_main(line.split()) == 0
+        assert adc_main(line.split()) == 0
         return commands.Usage(seconds=1, gigabytes=1)
 
     def save_scripts_figure(figure, path, **keywords):
@@ -154,7 +155,7 @@ def test_benchmarks_headline_plot(run, monkeypatch):
 def test_benchmarks_pickers_in_sources(run):
     printed = run(f"--budget 6 --updates 3 --agents equal,default {ONE_SEED}")
     tried = re.findall(rf"validation, ([\w-]+): {SCORE}", printed)
-    assert set(tried) == set(library.builtin_names("picker")) - {"box-entropy"}
+    assert set(tried) == set(builtin_names("picker")) - {"box-entropy"}
     assert results("pickers/best")["picker"].item() in tried
 
 
@@ -163,7 +164,7 @@ def test_benchmarks_rivals(run, monkeypatch):
     printed = run(f"digit-domains --rivals ucb --budget 6 --updates 3 {ONE_SEED}")
     assert re.search(rf"ucb {{'bound': [\d.]+}} under \S+: worst {SCORE}; default leads by .* of its labels", printed)
     for name, grid in import_module("scripts.benchmarks.rivals").GRIDS.items():
-        assert all(library.resolve("agent", name)(**constants) for constants in grid)
+        assert all(resolve("agent", name)(**constants) for constants in grid)
 
 
 def test_benchmarks_train_ppo(run):

@@ -45,9 +45,9 @@ class Ledger:
         Source k of effort n has the number n * K + k.
         """
         amounts = np.minimum(self.affordable.take(sources), most)
-        bought = np.zeros(self.counts.shape, np.int64)
-        bought.put(sources, amounts)
-        self.charge(bought)
+        self.counts.ravel()[sources] += amounts
+        self.paid.ravel()[sources] += amounts * self.prices.take(sources, mode="wrap")
+        self._settle()
         return amounts
 
     def buy_items(self, sources: np.ndarray, allowance: int) -> np.ndarray:

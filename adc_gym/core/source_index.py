@@ -57,8 +57,8 @@ class SourceIndex(Stateful):
     def add(self, sources: np.ndarray, amounts: np.ndarray) -> None:
         """Count more items for distinct sources."""
         self.counts[sources] += amounts
-        held_out = count_probes(self.counts) if self.hold_out_probes else 0
-        self.trainable = torch.from_numpy(self.counts - held_out).to(self.device)
+        trainable = self.counts - count_probes(self.counts) if self.hold_out_probes else self.counts
+        self.trainable = torch.from_numpy(trainable).to(self.device)
 
     def newest(self, sources: np.ndarray, amounts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The source and the place of each of the last `amounts` items of `sources`."""

@@ -33,15 +33,22 @@ class ClosedFormLosses(Estimator):
 
     def __init__(self, true_moments: Tensor, num_episodes: int) -> None:
         """`true_moments` has the shape (N * K, d + 1, d + 1)."""
-        halved = true_moments.flatten(1) / 2
-        self._moments = torch.cat([halved, torch.zeros_like(halved)], 1)
-        self._shape = (num_episodes, -1, halved.shape[1])
-        self._collected_sums = np.zeros(len(halved))
+        self._moments = torch.stack([true_moments / 2, torch.zeros_like(true_moments)], 1)
+        self._num_episodes = num_episodes
+        self._collected_sums = np.zeros(len(true_moments))
+        self._make_views()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._make_views()  # Pickle turns a view into a copy.
+
+    def _make_views(self) -> None:
+        self._sums = self._moments[:, 1]
+        self._forms = self._moments.view(self._num_episodes, -1, self._sums[0].numel()).mT
 
     def add(self, sources: np.ndarray, rows: Tensor) -> None:
         """Count new items, shape (sources, amount, d + 1)."""
-        sums = self._moments[:, self._shape[2] :]
-        sums.index_add_(0, torch.from_numpy(sources).to(rows.device), rows.mT.bmm(rows).flatten(1))
+        self._sums.index_add_(0, torch.from_numpy(sources).to(rows.device), rows.mT.bmm(rows))
 
     def true_losses(self, weights: Tensor) -> np.ndarray:
         return self._losses(weights)[:, 0]
@@ -58,8 +65,8 @@ class ClosedFormLosses(Estimator):
 
     def _losses(self, weights: Tensor) -> np.ndarray:
         """Per source, the true loss and the collected items' sum of squared residuals."""
-        outer = (weights * weights.mT).view(len(weights), -1, 1)
-        return self._moments.view(self._shape).bmm(outer).cpu().numpy().reshape(-1, 2)
+        outer = (weights * weights.mT).view(self._num_episodes, 1, -1)
+        return outer.bmm(self._forms).cpu().numpy().reshape(-1, 2)
 
 
 class GeneratedSimulation(Simulation):

@@ -47,7 +47,7 @@ def average_shares(rule: UpdateRule, num_updates: int) -> np.ndarray:
 
 def update_average(averages: Sequence[Tensor], weights: Sequence[Tensor], share: Tensor) -> None:
     for average, weight in zip(averages, weights, strict=True):
-        average.lerp_(weight, share.to(weight.dtype))
+        average.lerp_(weight, share)
 
 
 class Optimiser(Stateful, ABC):
