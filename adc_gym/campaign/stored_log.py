@@ -17,7 +17,8 @@ from adc_gym.data.boxes.box import Box, BoxRows
 from adc_gym.data.roles import class_values
 from adc_gym.estimates.fresh import FreshEvidence
 from adc_gym.tasks.detection.objective import Detection
-from adc_gym.tasks.objectives import Classification, Metric, Objective, Regression, as_logits
+from adc_gym.tasks.metrics import Metric, as_logits
+from adc_gym.tasks.objectives import Classification, Objective, Regression
 
 _NO_CHANCE = 10  # How far below all others lies the logit of a class that was added later.
 

@@ -76,13 +76,14 @@ class Collection(Stateful):
         places = torch.arange(first, int(self.index.counts[source]), device=self.device)
         return self.take(int(self.index.starts[source]) + places)
 
-    def training_positions(self) -> Tensor:
-        """Those of all items but any that are held out."""
+    def training_items(self) -> tuple[Tensor, Tensor, Tensor]:
+        """The inputs, labels and sources of all items but any that are held out, on the CPU."""
         places = ragged_range(self.index.counts)
-        positions = self.index.starts.repeat(self.index.counts) + places
-        if self.index.hold_out_probes:
-            positions = positions[~is_probe(places)]
-        return torch.from_numpy(positions).to(self.device)
+        sources = np.arange(len(self.index.counts)).repeat(self.index.counts)
+        kept = ~is_probe(places) if self.index.hold_out_probes else slice(None)
+        positions = self.index.starts[sources] + places
+        inputs, labels = self.take(torch.from_numpy(positions[kept]).to(self.device))
+        return inputs.cpu(), labels.cpu(), torch.from_numpy(sources[kept])
 
     def as_bought(self) -> "Collection":
         """A view of the same items in which none is held out or doubted."""

@@ -46,7 +46,7 @@ class FreshEvidence(Stateful):
         self._revised_at = 0
 
     def estimate(self) -> Estimate:
-        """The mean difficulty of the items that arrived at random, weighted by fading and by trust."""
+        """The mean difficulty of the items that arrived at random, weighted by fading, trust and the metric."""
         return Estimate(self._totals / np.where(self._support > 0, self._support, 1), self._support)
 
     def record(self, new: Predictions, objective: Objective, bought: Tensor) -> np.ndarray:
@@ -61,7 +61,7 @@ class FreshEvidence(Stateful):
         num_episodes, num_sources = self._shape
         num_items = self._num_items + np.bincount(new.sources // num_sources, minlength=num_episodes)
         kept = fading(self._num_items, num_items).repeat(num_sources)
-        weights = trust * new.random
+        weights = trust * new.random * objective.emphasis(new.labels, bought).cpu().numpy()
         self._num_items = num_items
         self._totals = kept * self._totals + np.bincount(new.sources, weights * np.fmin(difficulties, 1), len(kept))
         self._support = kept * self._support + np.bincount(new.sources, weights, len(kept))

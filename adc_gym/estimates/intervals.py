@@ -5,7 +5,8 @@ import math
 import numpy as np
 from torch import Tensor
 
-from adc_gym.tasks.objectives import Objective, accuracy
+from adc_gym.tasks.metrics import accuracy
+from adc_gym.tasks.objectives import Objective
 
 _Z = 1.6449
 _TAILS = (0.05, 0.95)

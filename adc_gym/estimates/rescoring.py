@@ -52,4 +52,6 @@ class Rescoring(Estimator):
         outputs, labels = learner.collected_outputs(index.starts[sources] + places, last=not held_out)
         losses, difficulties = learner.objective.assess(outputs, labels)
         values = (difficulties if held_out else losses).float().cpu().numpy()
-        return Estimate(np.bincount(sources, values, len(counts)) / np.maximum(support, 1), support)
+        weights = learner.objective.emphasis(labels, learner.collection.labels).cpu().numpy()
+        total_weights = np.bincount(sources, weights, len(counts))
+        return Estimate(np.bincount(sources, weights * values, len(counts)) / np.where(support, total_weights, 1), support)

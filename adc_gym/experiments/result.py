@@ -10,7 +10,7 @@ import numpy as np
 from adc_gym.errors import InputError
 from adc_gym.learners.base import Learner
 from adc_gym.learners.saved import TrainedModel
-from adc_gym.tasks.objectives import Metric
+from adc_gym.tasks.metrics import Metric
 from adc_gym.tasks.task import AnyTask
 
 

@@ -12,6 +12,7 @@ from adc_gym.core.state import Stateful
 from adc_gym.data.split import Split
 from adc_gym.errors import InputError
 from adc_gym.learners.base import Learner, Predictor
+from adc_gym.tasks.objectives import Objective
 
 TakeInputs = Callable[[np.ndarray], Tensor]
 
@@ -33,13 +34,18 @@ def source_scores(predictor: Predictor, split: Split, num_sources: int, *, exact
         predictor.outputs(inputs, split.take_labels(chunk).to(predictor.device), exact=exact)
         for chunk, inputs in chunks(predictor, split.take_inputs, np.arange(len(split)))
     ]
+    return split_scores(predictor.objective, torch.cat(parts).cpu(), split, num_sources)
+
+
+def split_scores(objective: Objective, all_outputs: Tensor, split: Split, num_sources: int) -> np.ndarray:
+    """The same from the outputs for a split's items."""
     order = split.sources.argsort(kind="stable")
     sources, sizes = np.unique(split.sources, return_counts=True)
-    outputs = torch.cat(parts).cpu()[order].split(sizes.tolist())
+    outputs = all_outputs[order].split(sizes.tolist())
     labels = split.take_labels(order).cpu().split(sizes.tolist())
     scores = np.full(num_sources, np.nan)
     for source, own_outputs, own_labels in zip(sources, outputs, labels, strict=True):
-        scores[source] = predictor.objective.score(own_outputs, own_labels)
+        scores[source] = objective.score(own_outputs, own_labels)
     return scores
 
 

@@ -31,7 +31,8 @@ from adc_gym.tasks.assemble import own_model
 from adc_gym.tasks.detection.objective import Detection
 from adc_gym.tasks.detection.scores import CONFIDENT
 from adc_gym.tasks.models import Architecture
-from adc_gym.tasks.objectives import Classification, Regression, as_logits
+from adc_gym.tasks.metrics import as_logits
+from adc_gym.tasks.objectives import Classification, Regression
 from adc_gym.tasks.task import AnyTask
 
 FORMAT = 1

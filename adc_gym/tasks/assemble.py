@@ -19,7 +19,8 @@ from adc_gym.errors import InputError, require_choice
 from adc_gym.money import to_units
 from adc_gym.names import import_attribute
 from adc_gym.tasks.models import IMAGE_MODELS, Architecture, OwnLearner, OwnModel, image_model
-from adc_gym.tasks.objectives import Classification, Metric, Objective, Regression, mean_loss
+from adc_gym.tasks.metrics import Metric
+from adc_gym.tasks.objectives import Classification, Objective, Regression, mean_loss
 from adc_gym.tasks.task import AnyTask, ModelFactory, Task, require_data
 
 _BUILT_IN_MODELS = (*IMAGE_MODELS, "mlp", "linear")

@@ -10,7 +10,8 @@ from torch import Tensor
 
 from adc_gym.errors import require_count
 from adc_gym.tasks.models import Architecture
-from adc_gym.tasks.objectives import Loss, Metric, Objective, mean_loss
+from adc_gym.tasks.metrics import Metric
+from adc_gym.tasks.objectives import Loss, Objective, mean_loss
 
 
 @dataclass(frozen=True)

@@ -191,5 +191,17 @@ class OwnLearner:
         return self.learner
 
 
+@dataclass(frozen=True)
+class OwnEstimator:
+    """A user's scikit-learn estimator, which each fit clones."""
+
+    source: Any
+
+    learner = "adc_gym.learners.scikit_learn:EstimatorLearner"
+
+    def __str__(self) -> str:
+        return f"scikit-learn's {type(self.source).__name__}"
+
+
 def image_model(name: str, shape: tuple[int, ...], num_outputs: int) -> Architecture:
     return Architecture("cnn", {"shape": list(shape), "num_outputs": num_outputs, **IMAGE_MODELS[name]})

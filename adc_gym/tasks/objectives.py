@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from adc_gym.errors import InputError
+from adc_gym.tasks.metrics import METRICS, Metric, as_logits, get_metric
 from adc_gym.tasks.models import Rescale
 
 Loss = Callable[[Tensor, Tensor], Tensor]
@@ -27,19 +28,6 @@ class ChanceLosses(NamedTuple):
 
     own: Tensor
     candidates: Tensor
-
-
-@dataclass(frozen=True)
-class Metric:
-    """A source's score: `compute(outputs, labels)` over all of its items gives one number."""
-
-    name: str
-    compute: Callable[[Tensor, Tensor], Any]
-    higher_is_better: bool = True
-
-    @property
-    def sign(self) -> int:
-        return 1 if self.higher_is_better else -1
 
 
 @dataclass(frozen=True)
@@ -107,6 +95,14 @@ class Objective:
         losses = self._losses(outputs, labels)
         return losses, bounded(losses)
 
+    def emphasis(self, labels: Tensor, bought: Tensor) -> Tensor:
+        """How much each item counts for the metric, in training and in estimates. Its mean over `bought` is 1."""
+        return torch.ones(len(labels), dtype=torch.float32, device=labels.device)
+
+    def constant_outputs(self, known: Tensor, labels: Tensor) -> Tensor | None:
+        """The outputs for items with `labels` of a model that gives the best single answer to the `known` labels."""
+        return None
+
     def chance_losses(self, outputs: Tensor, labels: Tensor, bought: Tensor) -> ChanceLosses | None:
         """Sets each label against a sample of those `bought`. None if labels of this kind are never doubted."""
         others = _sample_of(bought)
@@ -146,25 +142,15 @@ def mean_loss(loss: Loss, outputs: Tensor, labels: Tensor) -> Tensor:
     return loss(outputs, labels).mean()
 
 
-def as_logits(outputs: Tensor) -> Tensor:
-    """One logit per class; a single output is taken as the logit of the second of two."""
-    return outputs if outputs.ndim == 2 and outputs.shape[1] > 1 else F.pad(outputs.reshape(-1, 1), (1, 0))
-
-
 def cross_entropy(outputs: Tensor, labels: Tensor) -> Tensor:
     return F.cross_entropy(as_logits(outputs), labels, reduction="none")
-
-
-def accuracy(outputs: Tensor, labels: Tensor) -> Tensor:
-    logits = as_logits(outputs)
-    return ((logits.argmax(1) == labels) & ~logits.isnan().any(1)).double().mean()
 
 
 @dataclass(frozen=True)
 class Classification(Objective):
     """One class index per item; the model gives one logit per class."""
 
-    metric: Metric = Metric("accuracy", accuracy)
+    metric: Metric = METRICS["accuracy"]
     loss: Loss = cross_entropy
 
     kind = "classification"
@@ -185,6 +171,16 @@ class Classification(Objective):
         """The difficulty is a soft error: close to what accuracy counts, with less variance."""
         return self._losses(outputs, labels), bounded(cross_entropy(2 * outputs, labels))
 
+    def emphasis(self, labels: Tensor, bought: Tensor) -> Tensor:
+        if not self.metric.balance:
+            return super().emphasis(labels, bought)
+        counts = bought.new_zeros(len(self.classes)).index_add_(0, bought, torch.ones_like(bought))
+        return self.metric.class_weights(counts)[labels]
+
+    def constant_outputs(self, known: Tensor, labels: Tensor) -> Tensor:
+        answer = int(known.bincount().argmax()) if self.metric.focus is None else self.metric.focus
+        return F.one_hot(torch.tensor(answer), len(self.classes)).float().expand(len(labels), -1)
+
     def chance_losses(self, outputs: Tensor, labels: Tensor, bought: Tensor) -> ChanceLosses:
         losses = -as_logits(outputs)  # Up to a constant per item, which the noise model ignores.
         return ChanceLosses(losses.gather(1, labels[:, None]), losses[:, None])
@@ -202,15 +198,15 @@ def squared_error(outputs: Tensor, labels: Tensor) -> Tensor:
     return (outputs - labels).square()
 
 
-def root_mean_squared_error(outputs: Tensor, labels: Tensor) -> Tensor:
-    return (outputs - labels).double().square().mean().sqrt()
+def absolute_error(outputs: Tensor, labels: Tensor) -> Tensor:
+    return (outputs - labels).abs()
 
 
 @dataclass(frozen=True)
 class Regression(Objective):
     """Numbers as labels. The unit of loss is what predicting the mean of the bought labels costs."""
 
-    metric: Metric = Metric("RMSE", root_mean_squared_error, higher_is_better=False)
+    metric: Metric = METRICS["rmse"]
     loss: Loss = squared_error
     spread: float = 0.0
 
@@ -240,6 +236,12 @@ class Regression(Objective):
             unit = 1.0
         return replace(self, spread=spread, unit=unit if 0 < unit < torch.inf else 1.0)
 
+    def constant_outputs(self, known: Tensor, labels: Tensor) -> Tensor | None:
+        if self.loss not in (squared_error, absolute_error):
+            return None  # A user's loss may take outputs that are unlike the labels.
+        centre = known.median(0).values if self.loss is absolute_error else known.mean(0)
+        return centre.expand_as(labels)
+
     def chance_losses(self, outputs: Tensor, labels: Tensor, bought: Tensor) -> ChanceLosses | None:
         """Absolute errors in place of squared ones, since real residuals have long tails that are not noise.
 
@@ -262,8 +264,16 @@ class Regression(Objective):
         return outputs.reshape(labels.shape) if outputs.numel() == labels.numel() else outputs, labels
 
     def _check_outputs(self, outputs: Tensor, labels: Tensor) -> None:
-        if self.loss is squared_error and outputs.numel() != labels.numel():
+        if self.loss in (squared_error, absolute_error) and outputs.numel() != labels.numel():
             raise InputError(
                 f"the model gave shape {tuple(outputs.shape)} for regression labels of shape "
                 f"{tuple(labels.shape)}; if they are classes, pass kind='classification'"
             )
+
+
+def objective_for(classes: Sequence[str | int], metric_name: str) -> Objective:
+    """`classes` is empty for regression."""
+    metric = get_metric(metric_name, classes)
+    if classes:
+        return Classification(metric, classes=tuple(classes))
+    return Regression(metric, absolute_error if metric is METRICS["mae"] else squared_error)

@@ -14,7 +14,8 @@ from adc_gym.data.tables import listed
 from adc_gym.errors import InputError
 from adc_gym.tasks.generated import GeneratedTask
 from adc_gym.tasks.models import Architecture
-from adc_gym.tasks.objectives import Metric, Objective
+from adc_gym.tasks.metrics import Metric
+from adc_gym.tasks.objectives import Objective
 
 ModelFactory = Callable[[], nn.Module]
 

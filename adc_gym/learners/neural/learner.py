@@ -98,7 +98,7 @@ class NetworkLearner(NetworkPredictor, Learner):
         positions = self.collection.index.draw(sources, self._generator)
         inputs, labels = self.collection.take(positions)
         inputs = self.runner.convert(self.augmenter(inputs, labels, self))
-        item_weights = self._item_weights(positions)
+        item_weights = self._item_weights(positions, labels)
         for first in range(0, len(positions), rule.batch_size):
             batch = slice(first, first + rule.batch_size)
             items = (inputs[batch], labels[batch])
@@ -108,9 +108,8 @@ class NetworkLearner(NetworkPredictor, Learner):
             if self._sampler.needs_feedback:
                 self._sampler.feedback(sources[batch], bounded(self.update.losses))
 
-    def _item_weights(self, positions: Tensor) -> Tensor:
+    def _item_weights(self, positions: Tensor, labels: Tensor) -> Tensor:
         """The unit of loss changes as labels come, so it reaches the update as a weight and not as a constant."""
+        weights = self.objective.emphasis(labels, self.collection.labels) / self.objective.unit
         trust = self.collection.trust
-        if trust is None:
-            return torch.full(positions.shape, 1 / self.objective.unit, dtype=torch.float32, device=self.device)
-        return trust.take(positions) / self.objective.unit
+        return weights if trust is None else weights * trust.take(positions)

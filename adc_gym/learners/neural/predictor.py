@@ -10,7 +10,8 @@ from adc_gym.core.state import Stateful
 from adc_gym.errors import InputError
 from adc_gym.learners.base import Predictor
 from adc_gym.learners.neural.runner import Runner
-from adc_gym.tasks.objectives import Objective, as_logits
+from adc_gym.tasks.metrics import as_logits
+from adc_gym.tasks.objectives import Objective
 
 NUM_SAMPLES = 20
 

@@ -18,7 +18,7 @@ from adc_gym.tasks.assemble import TaskOptions, split_by_column
 from adc_gym.tasks.detection.build import CAMERA_SCHEDULE, detection_task
 from adc_gym.tasks.detection.objective import Detection
 from adc_gym.tasks.detection.scores import mean_average_precision, scored_classes
-from adc_gym.tasks.objectives import Metric
+from adc_gym.tasks.metrics import Metric
 from adc_gym.tasks.task import Task
 
 # An image belongs to the first source that has one of its classes.

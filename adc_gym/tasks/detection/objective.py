@@ -9,7 +9,8 @@ from torch import Tensor
 
 from adc_gym.data.boxes.box import CLASS, CORNERS, FLAG, PADDING, SCORE
 from adc_gym.tasks.detection.scores import area, errors, image_losses, mean_average_precision
-from adc_gym.tasks.objectives import Loss, Metric, Objective
+from adc_gym.tasks.metrics import Metric
+from adc_gym.tasks.objectives import Loss, Objective
 
 _ZOOM = 1.5  # In or out, at most.
 _STRETCH = 1.1  # One side grows and the other shrinks by this factor, at most.
@@ -36,7 +37,13 @@ class Detection(Objective):
     def assess(self, outputs: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         return errors(outputs, labels)
 
-    def chance_losses(self, outputs: Tensor, labels: Tensor, others: Tensor) -> None:
+    def constant_outputs(self, known: Tensor, labels: Tensor) -> Tensor:
+        """No detections."""
+        outputs = torch.zeros_like(labels[:, :1])
+        outputs[..., CLASS] = PADDING
+        return outputs
+
+    def chance_losses(self, outputs: Tensor, labels: Tensor, bought: Tensor) -> None:
         return None
 
     def confidences(self, outputs: Tensor) -> Tensor:

@@ -6,7 +6,8 @@ from typing import Any
 import torch.nn.functional as F
 from torch import Tensor
 
-from adc_gym.tasks.objectives import Loss, Metric, Objective, bounded
+from adc_gym.tasks.metrics import Metric
+from adc_gym.tasks.objectives import Loss, Objective, bounded
 
 # The last axis of the outputs.
 _LOSS = 0
@@ -42,5 +43,11 @@ class Answering(Objective):
         difficulty = (bounded(outputs[..., _LOSS]) * words).sum(1) / words.sum(1).clamp(min=1)
         return answer_losses(outputs, labels), difficulty
 
-    def chance_losses(self, outputs: Tensor, labels: Tensor, others: Tensor) -> None:
+    def constant_outputs(self, known: Tensor, labels: Tensor) -> Tensor:
+        answers, counts = known.unique(dim=0, return_counts=True)
+        outputs = labels.new_zeros((*labels.shape, 2)).float()
+        outputs[..., _IS_CORRECT] = labels == answers[counts.argmax()]
+        return outputs
+
+    def chance_losses(self, outputs: Tensor, labels: Tensor, bought: Tensor) -> None:
         return None

@@ -1,0 +1,102 @@
+"""Any scikit-learn estimator as a learner."""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from sklearn.base import clone, is_classifier, is_regressor
+from sklearn.exceptions import ConvergenceWarning
+from torch import Tensor
+
+from adc_gym.errors import InputError
+from adc_gym.learners.refitting import RefittingLearner
+from adc_gym.tasks.metrics import as_logits
+
+_LEAST_PROBABILITY = 1e-6
+_SEED_RANGE = 2**32
+
+
+class EstimatorLearner(RefittingLearner):
+    """A fitted estimator can only be stored by pickling it. So its state is its training set, and loading fits again.
+
+    While the first few labels are too few for the estimator, it answers with their class shares or their mean.
+    """
+
+    def fit(self, inputs: Tensor, labels: Tensor, sources: Tensor) -> None:
+        self._inputs = inputs
+        self._labels = labels
+        self._fit(may_wait=self._updates_passed < self.num_updates)
+
+    def predict(self, inputs: Tensor) -> Tensor:
+        rows = _as_rows(inputs)
+        outputs = self._logits(rows) if self.objective.classes else self._numbers(rows)
+        return outputs.to(self.device)
+
+    def features(self, inputs: Tensor) -> Tensor:
+        return torch.from_numpy(_as_rows(inputs)).nan_to_num().to(self.device)
+
+    def state_dict(self) -> dict[str, Any]:
+        names = ("_inputs", "_labels", "seed", "num_fitted", "_updates_passed")
+        return {name: getattr(self, name) for name in names}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        vars(self).update(state)
+        self._fit(may_wait=True)
+
+    def _fit(self, *, may_wait: bool) -> None:
+        self._estimator: Any = None
+        estimator = self._new_estimator()
+        if self.objective.classes and len(self._labels.unique()) < 2:
+            return
+        rows = _as_rows(self._inputs)
+        try:
+            with warnings.catch_warnings():
+                # They would come at every fit, and few labels often have more classes than scikit-learn expects.
+                warnings.simplefilter("ignore", ConvergenceWarning)
+                warnings.filterwarnings("ignore", "The number of unique classes")
+                estimator.fit(rows, self._labels.numpy())
+            estimator.predict(rows[:1])
+        except ValueError as error:
+            if not may_wait:
+                raise InputError(f"{type(estimator).__name__} cannot learn from {len(rows)} labels: {error}") from error
+        else:
+            self._estimator = estimator
+
+    def _new_estimator(self) -> Any:
+        estimator = clone(self.recipe.model.source)
+        if is_regressor(estimator) if self.objective.classes else is_classifier(estimator):
+            raise InputError(f"{type(estimator).__name__} is not for {self.objective.kind}; see --kind")
+        parameters = estimator.get_params()
+        unseeded = [name for name in parameters if name.endswith("random_state") and parameters[name] is None]
+        return estimator.set_params(**dict.fromkeys(unseeded, self.seed % _SEED_RANGE))
+
+    def _numbers(self, rows: np.ndarray) -> Tensor:
+        if self._estimator is None:
+            return self._labels.mean(0).expand(len(rows), *self._labels.shape[1:])
+        return torch.from_numpy(np.asarray(self._estimator.predict(rows), np.float32))
+
+    def _logits(self, rows: np.ndarray) -> Tensor:
+        counts = self._labels.bincount(minlength=len(self.objective.classes))
+        probabilities = (counts / counts.sum()).repeat(len(rows), 1)
+        if self._estimator is not None:
+            probabilities[:, self._estimator.classes_] = self._probabilities(rows)
+        if not getattr(self._estimator, "class_weight", None):  # One that has its own has made up for them already.
+            probabilities *= self.objective.metric.class_weights(counts.clamp(min=1))
+        return probabilities.clamp(min=_LEAST_PROBABILITY).log()
+
+    def _probabilities(self, rows: np.ndarray) -> Tensor:
+        """Of the classes that the estimator has seen."""
+        estimator = self._estimator
+        if hasattr(estimator, "predict_proba"):
+            return torch.from_numpy(estimator.predict_proba(rows)).float()
+        if hasattr(estimator, "decision_function"):
+            return as_logits(torch.from_numpy(estimator.decision_function(rows)).float()).softmax(1)
+        return torch.from_numpy(estimator.predict(rows)[:, None] == estimator.classes_).float()
+
+
+def _as_rows(inputs: Tensor) -> np.ndarray:
+    """Images stored as bytes become floats in [0, 1]."""
+    rows = inputs.flatten(1).float().cpu().numpy()
+    return rows / 255 if inputs.dtype == torch.uint8 and inputs.ndim > 2 else rows
