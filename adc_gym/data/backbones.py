@@ -1,76 +1,175 @@
-"""Frozen pretrained models, whose features are computed once per item and only when needed."""
+"""What frozen pretrained models share: their interface, their device and precision, and how they are loaded."""
 
-import shutil
-import tempfile
-import weakref
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import cache
+import hashlib
+import logging
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
-from adc_gym.errors import InputError, import_extra
+from adc_gym.errors import InputError
 
-Embed = Callable[[Any], np.ndarray]
+SIGLIP = "google/siglip-base-patch16-224"
+ENGLISH_MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+MULTILINGUAL_MINILM = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+
+# Models whose scores were measured in bfloat16. Any other runs in float32.
+_HOLDS_IN_BFLOAT16 = (SIGLIP, ENGLISH_MINILM, MULTILINGUAL_MINILM, "timm/vit_small_patch14_dinov2.lvd142m")
+_MODEL_FILE_SUFFIXES = (".json", ".model", ".safetensors", ".txt")
+_LIBRARY_LOGGERS = ("huggingface_hub", "sentence_transformers", "timm", "transformers")
+_SMALLEST_SCALE = 1e-12
+
+
+class Network(ABC):
+    """A loaded model that turns items into features.
+
+    Attributes:
+        width: The number of features per item.
+    """
+
+    width: int
+
+    @abstractmethod
+    def group(self, items: Any, rows: np.ndarray) -> list[tuple[np.ndarray, int]]:
+        """Split `rows` into groups of one input shape, each with its batch size.
+
+        Both may depend on the item and the device only, since a batch's shape changes the rounding.
+        """
+
+    @abstractmethod
+    def embed(self, items: Any, rows: np.ndarray, batch_size: int) -> np.ndarray:
+        """Features of shape (len(rows), width) for rows of one group, from a batch padded to `batch_size`."""
+
+
+class Backbone(ABC):
+    """A pretrained model by name. It is small, can be pickled, and imports no model library until `load`.
+
+    Attributes:
+        name: The name as the user gave it.
+        device: Where it runs.
+    """
+
+    name: str
+    device: str
+
+    @property
+    @abstractmethod
+    def identity(self) -> str:
+        """Changes whenever the weights or the preprocessing do."""
+
+    @property
+    @abstractmethod
+    def dtype(self) -> torch.dtype:
+        """The precision in which it runs."""
+
+    @abstractmethod
+    def content(self, items: Any, row: int) -> bytes:
+        """All of an item that its features depend on."""
+
+    @abstractmethod
+    def load(self) -> Network:
+        """The model, loaded once per process."""
 
 
 def backbone_device(device: str | None) -> str:
-    return ("cuda" if torch.cuda.is_available() else "cpu") if device in (None, "auto") else str(device)
+    if device is None or device == "auto":
+        return "cuda" if torch.cuda.is_available() else "cpu"
+    return str(device)
+
+
+def is_cpu(device: str) -> bool:
+    return torch.device(device).type == "cpu"
+
+
+def choose_dtype(model: str, device: str) -> torch.dtype:
+    """bfloat16 where the hardware has it and the model is known to keep its scores."""
+    if model not in _HOLDS_IN_BFLOAT16:
+        return torch.float32
+    if is_cpu(device):
+        native = torch.cpu._is_avx512_bf16_supported()
+    else:
+        native = torch.device(device).type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.bfloat16 if native else torch.float32
+
+
+def unit_scale(features: torch.Tensor) -> np.ndarray:
+    """Each row scaled to a mean square of 1, in float32."""
+    rows = features.float().cpu().numpy()
+    scales = np.sqrt(np.square(rows).mean(axis=1, keepdims=True))
+    return rows / np.maximum(scales, _SMALLEST_SCALE)
+
+
+def find_revision(kind: str, model: str, instead: str | None = None) -> str | None:
+    """What tells one version of a model from the next: a hub's commit, or a digest of a folder's listing.
+
+    The hub is asked only for a model that was never downloaded, so later uploads change nothing here.
+    `kind` and `instead` are as in `loading`.
+    """
+    if Path(model).is_dir():
+        return _folder_digest(Path(model).resolve())
+    if "/" not in model:
+        return None  # The libraries complete such a name by rules of their own.
+
+    from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
+
+    with loading(kind, model, instead):
+        config = try_to_load_from_cache(model, "config.json")
+        if config is None:
+            with suppress(errors.RemoteEntryNotFoundError):
+                config = hf_hub_download(model, "config.json")
+    return Path(config).parent.name if isinstance(config, str) else None
+
+
+def _folder_digest(folder: Path) -> str:
+    digest = hashlib.sha256()
+    for path in sorted([*folder.glob("*"), *folder.glob("*/*")]):
+        if path.suffix in _MODEL_FILE_SUFFIXES:
+            status = path.stat()
+            digest.update(repr((str(path), status.st_size, status.st_mtime_ns)).encode())
+    return digest.hexdigest()
 
 
 @contextmanager
-def loading(kind: str, name: str) -> Iterator[None]:
-    try:
-        with torch.random.fork_rng(devices=[]):  # Layers draw random weights before the real ones load.
-            yield
-    except (OSError, RuntimeError, ValueError) as error:
-        raise InputError(f"cannot load the {kind} model {name!r}: {str(error).splitlines()[0]}") from error
+def loading(kind: str, name: str, instead: str | None = None) -> Iterator[None]:
+    """Load a model quietly, keeping torch's random state, and turn a failure into one line.
 
-
-@cache
-def image_backbone(name: str, device: str | None) -> tuple[Embed, int]:
-    """A function from one image to its features, scaled to a mean square of 1, and their number."""
-    timm, device = import_extra("timm", "images"), backbone_device(device)
-    with loading("image", name):
-        model = timm.create_model(name.removeprefix("timm/"), pretrained=True, num_classes=0).eval().to(device)
-    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
-    return lambda image: _scaled(model(transform(image)[None].to(device))[0].cpu().numpy()), model.head_hidden_size
-
-
-@cache
-def text_backbone(name: str, device: str | None) -> tuple[Embed, int]:
-    """The same for one text."""
-    library, device = import_extra("sentence_transformers", "text"), backbone_device(device)
-    with loading("text", name):
-        model = library.SentenceTransformer(name, device=device, model_kwargs={"use_safetensors": True})
-    return lambda text: _scaled(model.encode(text, show_progress_bar=False)), len(model.encode(""))
-
-
-def _scaled(features: np.ndarray) -> np.ndarray:
-    return features / max(np.sqrt(np.square(features).mean()), 1e-12)
-
-
-class FeatureRows:
-    """A backbone's features by id.
-
-    They are kept in a sparse temporary file, which joblib shares with worker processes. Items go
-    through the model one by one, so that their features do not depend on which run asked first.
+    Args:
+        instead: A built-in model to suggest, which needs no download.
     """
+    try:
+        # Layers draw random weights before the real ones load.
+        with torch.random.fork_rng(devices=[]), _quiet_libraries():
+            yield
+    except InputError:
+        raise
+    except Exception as error:  # The hub's client, safetensors and the tokenizers share no narrower base class.
+        lines = str(error).strip().splitlines()
+        cause = lines[0].rstrip(".") if lines else type(error).__name__
+        advice = f"; check the name and the network, or use --model {instead}, which needs no download"
+        raise InputError(f"cannot load the {kind} model {name!r}: {cause}{advice if instead else ''}") from error
 
-    def __init__(self, load: Callable[[], tuple[Embed, int]], read: Callable[[int], Any], count: int) -> None:
-        self._load, self._read = load, read
-        folder = tempfile.mkdtemp(prefix="adc-gym-")
-        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
-        width = load()[1]
-        # The last column says whether a row is filled.
-        self._store = np.memmap(Path(folder, "features"), np.float32, "w+", shape=(max(count, 1), width + 1))
 
-    def __getitem__(self, ids: np.ndarray) -> np.ndarray:
-        for row in np.unique(ids[self._store[ids, -1] == 0]):
-            with torch.no_grad(), torch.autocast("cpu", enabled=False):
-                self._store[row, :-1] = self._load()[0](self._read(row))
-            self._store[row, -1] = 1
-        return np.array(self._store[ids, :-1])
+@contextmanager
+def _quiet_libraries() -> Iterator[None]:
+    """Hide the libraries' notes. Their progress bars stay on a terminal, where a download should be seen."""
+    loggers = [logging.getLogger(name) for name in _LIBRARY_LOGGERS]
+    levels = [logger.level for logger in loggers]
+    bars = sys.modules.get("transformers.utils.logging")
+    if bars is not None and (sys.stderr.isatty() or not bars.is_progress_bar_enabled()):
+        bars = None
+    for logger in loggers:
+        logger.setLevel(logging.ERROR)
+    if bars is not None:
+        bars.disable_progress_bar()
+    try:
+        yield
+    finally:
+        for logger, level in zip(loggers, levels, strict=True):
+            logger.setLevel(level)
+        if bars is not None:
+            bars.enable_progress_bar()

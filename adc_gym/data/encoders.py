@@ -1,8 +1,7 @@
 """From a user's data to model inputs. An encoder is fitted on pool inputs and saved with the model."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
-from functools import cache, partial
 from pathlib import Path
 from typing import Any, get_args
 
@@ -10,20 +9,54 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from adc_gym.data.backbones import FeatureRows, image_backbone, text_backbone
 from adc_gym.data.cells import to_codes, to_days, to_numbers, to_text
+from adc_gym.data.class_names import readable_names
+from adc_gym.data.feature_rows import FeatureRows, feature_width
+from adc_gym.data.image_backbones import ImageBackbone, NameBackbone
 from adc_gym.data.images import ImageColumn, is_image_cell, list_images
 from adc_gym.data.questions import QuestionEncoder
 from adc_gym.data.ragged import ragged_range
 from adc_gym.data.split import Rows
 from adc_gym.data.tables import Table, read_table
+from adc_gym.data.text_backbones import TextBackbone
+from adc_gym.data.tokens import NUM_BUCKETS as NUM_BUCKETS
+from adc_gym.data.tokens import NUM_TOKENS, CharacterTokens, WordTokens
 from adc_gym.errors import InputError, require_count
 
 MAX_CATEGORIES = 100  # Per column; rarer values share the code of unseen ones.
-NUM_BUCKETS = 2**16
-NUM_TOKENS = 256
 LARGEST_DEFAULT_SIDE = 64
 _DETECTION_SIDE = 320
+_NUM_MEASURED_IMAGES = 15
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The parts of an encoder's flat vector, in their order. All are 0 for pixels, which are not flat.
+
+    Attributes:
+        num_table: Standardised numbers, missing-value flags and one-hot categories.
+        num_embedding: A backbone's features, with a mean square of 1.
+        num_tokens: Hashed ids below `NUM_BUCKETS`, padded with 0.
+    """
+
+    num_table: int
+    num_embedding: int
+    num_tokens: int
+
+
+def typical_size(pool: Table, column: str) -> np.ndarray:
+    """The median width and height of a few images. A large JPEG counts as smaller, but above 128 pixels."""
+    images = ImageColumn(pool, column)
+    rows = np.unique(np.linspace(0, len(pool) - 1, _NUM_MEASURED_IMAGES).astype(int))
+    return np.median([images.read(row, LARGEST_DEFAULT_SIDE).size for row in rows], axis=0)
+
+
+def joined_text(table: Table, columns: Sequence[str]) -> Any:
+    """Each row's text columns as one string, in an array that takes row numbers."""
+    first, *rest = (to_text(table.column(name)).fillna("") for name in columns)
+    if rest:
+        return first.str.cat([each.array for each in rest], sep=" ").array
+    return first.array
 
 
 @dataclass(frozen=True)
@@ -38,9 +71,7 @@ class ImageEncoder:
     @classmethod
     def fit(cls, pool: Table, column: str, side: int | None, backbone: str | None) -> "ImageEncoder":
         """Keeps the typical image's shape, with a longer side of `side`; by default its own, up to 64."""
-        images = ImageColumn(pool, column)
-        rows = np.unique(np.linspace(0, len(pool) - 1, 15).astype(int))
-        typical = np.median([images.read(row, LARGEST_DEFAULT_SIDE).size for row in rows], axis=0)
+        typical = typical_size(pool, column)
         scale = (side or min(typical.max(), LARGEST_DEFAULT_SIDE)) / typical.max()
         width, height = np.maximum((typical * scale).round(), 1).astype(int).tolist()
         return cls(column, height, width, backbone)
@@ -49,13 +80,30 @@ class ImageEncoder:
     def columns(self) -> list[str]:
         return [self.column]
 
+    @property
+    def layout(self) -> Layout:
+        width = feature_width(ImageBackbone(self.backbone, "cpu")) if self.backbone else 0
+        return Layout(num_table=0, num_embedding=width, num_tokens=0)
+
     def encode(self, table: Table, device: str | None) -> Rows:
         images = ImageColumn(table, self.column)
         images.check_files()
         if self.backbone:
-            load = partial(image_backbone, self.backbone, device)
-            return FeatureRows(load, partial(images.read, at_least=256), len(table))
+            return FeatureRows(ImageBackbone(self.backbone, device), images)
         return Pixels(images, self.width, self.height)
+
+    def name_features(self, class_names: Sequence[object], device: str | None) -> np.ndarray | None:
+        """The names in the space and scale of the images' features, shape (classes, num_embedding).
+
+        None unless the backbone is an image-text model and the names say something.
+        """
+        names = readable_names(class_names)
+        if not self.backbone or names is None:
+            return None
+        backbone = ImageBackbone(self.backbone, device)
+        if not backbone.reads_names:
+            return None
+        return FeatureRows(NameBackbone(backbone), names)[np.arange(len(names))]
 
 
 @dataclass(frozen=True)
@@ -85,6 +133,7 @@ class TableEncoder:
         numbers: Per column its `kind`, `form`, `mean`, `spread`, and whether it has a missing-value `flag`.
         categories: Per column the values that get an input of their own.
         decimal: The decimal mark, if the user named it.
+        characters: Whether the hashed ids of the text's character n-grams follow, padded with 0.
     """
 
     numbers: dict[str, dict[str, Any]]
@@ -92,6 +141,7 @@ class TableEncoder:
     text: list[str]
     backbone: str | None = None
     decimal: str | None = None
+    characters: bool = False
 
     @classmethod
     def fit(cls, table: Table, pool: np.ndarray, kinds: Mapping[str, str], backbone: str | None) -> "TableEncoder":
@@ -124,7 +174,18 @@ class TableEncoder:
 
     @property
     def num_tokens(self) -> int:
-        return NUM_TOKENS if self.text and not self.backbone else 0
+        if not self.text:
+            return 0
+        num_words = 0 if self.backbone else NUM_TOKENS
+        num_ngrams = NUM_TOKENS if self.characters else 0
+        return num_words + num_ngrams
+
+    @property
+    def layout(self) -> Layout:
+        num_flags = sum(bool(each["flag"]) for each in self.numbers.values())
+        num_one_hot = sum(len(values) for values in self.categories.values())
+        width = feature_width(TextBackbone(self.backbone, "cpu")) if self.backbone else 0
+        return Layout(len(self.numbers) + num_flags + num_one_hot, width, self.num_tokens)
 
     def encode(self, table: Table, device: str | None) -> Rows:
         numbers = np.empty((len(table), len(self.numbers)), np.float32)
@@ -139,16 +200,30 @@ class TableEncoder:
             codes[:, index] = np.append(
                 pd.Index(known, dtype=object).get_indexer(pd.Index(map(_spelling, names), dtype=object)), -1
             )[own]
-        text: Rows | None = None
-        if self.text:
-            first, *rest = (to_text(table.column(name)).fillna("") for name in self.text)
-            joined = (first.str.cat([each.array for each in rest], sep=" ") if rest else first).array
-            text = (
-                FeatureRows(partial(text_backbone, self.backbone, device), joined.__getitem__, len(table))
-                if self.backbone
-                else _Tokens(joined)
-            )
-        return _Vectors(self, numbers, codes, text)
+        return _Vectors(self, numbers, codes, self._encode_text(table, device))
+
+    def name_features(self, class_names: Sequence[object], device: str | None) -> np.ndarray | None:
+        """The names in the space and scale of the texts' features, shape (classes, num_embedding).
+
+        None unless there is a backbone and the names say something.
+        """
+        names = readable_names(class_names)
+        if not self.backbone or names is None:
+            return None
+        return FeatureRows(TextBackbone(self.backbone, device), names)[np.arange(len(names))]
+
+    def _encode_text(self, table: Table, device: str | None) -> list[Rows]:
+        if not self.text:
+            return []
+        texts = joined_text(table, self.text)
+        parts: list[Rows] = []
+        if self.backbone:
+            parts.append(FeatureRows(TextBackbone(self.backbone, device), texts))
+        else:
+            parts.append(WordTokens(texts))
+        if self.characters:
+            parts.append(CharacterTokens(texts))
+        return parts
 
 
 _READERS = {"numeric": to_numbers, "date": to_days}
@@ -162,7 +237,7 @@ def _spelling(value: str) -> str:
 class _Vectors:
     """Keeps categories as codes and expands only the rows asked for."""
 
-    def __init__(self, encoder: TableEncoder, numbers: np.ndarray, codes: np.ndarray, text: Rows | None) -> None:
+    def __init__(self, encoder: TableEncoder, numbers: np.ndarray, codes: np.ndarray, text: list[Rows]) -> None:
         self._numbers, self._codes, self._text = numbers, codes, text
         self._flagged = np.array([each["flag"] for each in encoder.numbers.values()], bool)
         sizes = np.array([len(values) for values in encoder.categories.values()], int)
@@ -176,30 +251,7 @@ class _Vectors:
             missing[:, self._flagged],
             self._codes[ids][:, self._owners] == self._values,
         ]
-        return np.concatenate(parts + ([] if self._text is None else [self._text[ids]]), axis=1, dtype=np.float32)
-
-
-@cache
-def _hasher() -> Any:
-    from sklearn.feature_extraction.text import HashingVectorizer  # Slow to import, and only text needs it.
-
-    # Scripts without spaces count each character as a word.
-    words = r"[\u0e00-\u0e7f\u3040-\u9fff]|\w+|[!?]"
-    return HashingVectorizer(n_features=NUM_BUCKETS - 1, ngram_range=(1, 2), token_pattern=words, norm=None)
-
-
-@dataclass(frozen=True)
-class _Tokens:
-    texts: Any
-
-    def __getitem__(self, ids: np.ndarray) -> np.ndarray:
-        """A longer text keeps its lowest hashes: a sample of the whole, and the same words in every text."""
-        hashed = _hasher().transform(list(self.texts[ids])).sorted_indices()
-        lengths = np.diff(hashed.indptr)
-        rows, places = np.arange(len(ids)).repeat(lengths), ragged_range(lengths)
-        tokens, kept = np.zeros((len(ids), NUM_TOKENS), np.float32), places < NUM_TOKENS
-        tokens[rows[kept], places[kept]] = hashed.indices[kept] + 1
-        return tokens
+        return np.concatenate(parts + [each[ids] for each in self._text], axis=1, dtype=np.float32)
 
 
 @dataclass(frozen=True)

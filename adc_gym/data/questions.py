@@ -1,7 +1,7 @@
 """Questions about images, as the inputs of a vision-language model of the SmolVLM family."""
 
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -9,8 +9,10 @@ import pandas as pd
 import torch
 from PIL import Image
 
-from adc_gym.data.backbones import Embed, FeatureRows, backbone_device, loading
+from adc_gym.data.backbones import Backbone, Network, backbone_device, find_revision, loading
 from adc_gym.data.cells import to_text
+from adc_gym.data.feature_rows import FeatureRows
+from adc_gym.data.image_backbones import image_content
 from adc_gym.data.images import ImageColumn
 from adc_gym.data.split import Rows
 from adc_gym.data.tables import Table
@@ -74,10 +76,8 @@ class QuestionEncoder:
             raise InputError(f"{table.place('question', int(questions.isna().argmax()))}: no question")
         images.check_files()
         _, firsts, owners = np.unique(owners, return_index=True, return_inverse=True)
-        distinct = partial(ImageColumn(table.rows(firsts), "image").read, at_least=256)
-        return _Prompts(
-            self, questions.array, owners, FeatureRows(partial(_vision_tower, self, device), distinct, len(firsts))
-        )
+        features = FeatureRows(_TowerBackbone(self, device), ImageColumn(table.rows(firsts), "image"))
+        return _Prompts(self, questions.array, owners, features)
 
     def prompts(self, questions: list[str]) -> np.ndarray:
         before, after = self._tokens([_BEFORE + IMAGE * self.num_image_tokens + _BETWEEN, _AFTER], special=True)
@@ -104,17 +104,51 @@ def _padded(rows: list[list[int]], length: int) -> np.ndarray:
     return np.array([row + [-1] * (length - len(row)) for row in rows], np.int64)
 
 
-@cache
-def _vision_tower(encoder: QuestionEncoder, device: str | None) -> tuple[Embed, int]:
-    device, size = backbone_device(device), encoder.image_size
-    model = load_network(encoder.backbone).model
-    tower, connector = model.vision_model.to(device), model.connector.to(device)
+class _TowerBackbone(Backbone):
+    def __init__(self, encoder: QuestionEncoder, device: str | None) -> None:
+        self._encoder = encoder
+        self._revision = find_revision("vision-language", encoder.backbone)
+        self.name = encoder.backbone
+        self.device = backbone_device(device)
 
-    def embed(image: Image.Image) -> np.ndarray:
-        pixels = torch.from_numpy(np.array(image.resize((size, size), Image.Resampling.LANCZOS))).to(device)
-        return connector(tower(pixels.permute(2, 0, 1)[None] / 127.5 - 1).last_hidden_state).flatten().cpu().numpy()
+    @property
+    def identity(self) -> str:
+        return f"vision tokens {self.name} {self._revision} {self._encoder.image_size}"
 
-    return embed, encoder.num_image_tokens * model.config.text_config.hidden_size
+    @property
+    def dtype(self) -> torch.dtype:
+        return torch.float32
+
+    def content(self, items: ImageColumn, row: int) -> bytes:
+        return image_content(items, row)
+
+    def load(self) -> Network:
+        return _load_tower(self._encoder, self.device)
+
+
+class _Tower(Network):
+    """The frozen vision tower and its connector, one image at a time."""
+
+    def __init__(self, encoder: QuestionEncoder, device: str) -> None:
+        model = load_network(encoder.backbone).model
+        self._tower = model.vision_model.to(device)
+        self._connector = model.connector.to(device)
+        self._size = (encoder.image_size, encoder.image_size)
+        self._device = device
+        self.width = encoder.num_image_tokens * model.config.text_config.hidden_size
+
+    def group(self, items: ImageColumn, rows: np.ndarray) -> list[tuple[np.ndarray, int]]:
+        return [(rows, 1)]
+
+    def embed(self, items: ImageColumn, rows: np.ndarray, batch_size: int) -> np.ndarray:
+        (row,) = rows
+        image = items.read(row, at_least=256).resize(self._size, Image.Resampling.LANCZOS)
+        pixels = torch.from_numpy(np.array(image)).to(self._device).permute(2, 0, 1)[None]
+        tokens = self._connector(self._tower(pixels / 127.5 - 1).last_hidden_state)
+        return tokens.flatten(1).cpu().numpy()
+
+
+_load_tower = cache(_Tower)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,57 @@
+"""Texts as the hashed ids of their words or of their character n-grams."""
+
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from adc_gym.data.ragged import ragged_range
+
+NUM_BUCKETS = 2**16
+NUM_TOKENS = 256
+_WORD = r"[\u0e00-\u0e7f\u3040-\u9fff]|\w+|[!?]"  # Scripts without spaces count each character as a word.
+
+
+@dataclass(frozen=True)
+class WordTokens:
+    """The ids of each text's words and word pairs."""
+
+    texts: Any
+
+    def __getitem__(self, ids: np.ndarray) -> np.ndarray:
+        return _hashed_ids(_hasher(ngram_range=(1, 2), token_pattern=_WORD), list(self.texts[ids]))
+
+
+@dataclass(frozen=True)
+class CharacterTokens:
+    """The ids of the runs of 3 to 5 characters within each text's words."""
+
+    texts: Any
+
+    def __getitem__(self, ids: np.ndarray) -> np.ndarray:
+        return _hashed_ids(_hasher(ngram_range=(3, 5), analyzer="char_wb"), list(self.texts[ids]))
+
+
+@cache
+def _hasher(**options: Any) -> Any:
+    from sklearn.feature_extraction.text import HashingVectorizer  # Slow to import, and only text needs it.
+
+    return HashingVectorizer(n_features=NUM_BUCKETS - 1, norm=None, **options)
+
+
+def _hashed_ids(hasher: Any, texts: list[str]) -> np.ndarray:
+    """Distinct ids from 1, in ascending order and padded with 0, as float32 of shape (len(texts), NUM_TOKENS).
+
+    A longer text keeps its lowest hashes: a sample of the whole, and the same words in every text.
+    """
+    tokens = np.zeros((len(texts), NUM_TOKENS), np.float32)
+    if not texts:
+        return tokens
+    hashed = hasher.transform(texts).sorted_indices()
+    lengths = np.diff(hashed.indptr)
+    rows = np.arange(len(texts)).repeat(lengths)
+    places = ragged_range(lengths)
+    kept = places < NUM_TOKENS
+    tokens[rows[kept], places[kept]] = hashed.indices[kept] + 1
+    return tokens
