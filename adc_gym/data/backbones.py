@@ -148,10 +148,12 @@ def loading(kind: str, name: str, instead: str | None = None) -> Iterator[None]:
     except InputError:
         raise
     except Exception as error:  # The hub's client, safetensors and the tokenizers share no narrower base class.
-        lines = str(error).strip().splitlines()
-        cause = lines[0].rstrip(".") if lines else type(error).__name__
-        advice = f"; check the name and the network, or use --model {instead}, which needs no download"
-        raise InputError(f"cannot load the {kind} model {name!r}: {cause}{advice if instead else ''}") from error
+        first_line = str(error).strip().partition("\n")[0]
+        cause = first_line.partition(". ")[0].rstrip(".") or type(error).__name__
+        message = f"cannot load the {kind} model {name!r}: {cause}"
+        if instead:
+            message += f"; check the name and the network, or use --model {instead}, which needs no download"
+        raise InputError(message) from error
 
 
 @contextmanager
