@@ -49,6 +49,7 @@ class Context:
         prices: The price of a label from each source, shape (K,).
         rng: The agent's own generator, seeded from the run's seed.
         view: The collected data and the model, for agents that need more than the observation.
+        estimator: What fills the observed loss. It is `fresh` where `pool` was asked for and cannot be had.
     """
 
     num_sources: int
@@ -56,13 +57,21 @@ class Context:
     prices: np.ndarray
     rng: np.random.Generator
     view: View | None = None
+    estimator: str | None = None
+
+    def state_dict(self) -> dict[str, Any]:
+        """For an agent that keeps its context: the rest is given anew each time."""
+        return dict(self.rng.bit_generator.state)
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.rng.bit_generator.state = state
 
 
 class Agent(Protocol):
     """Any object with these methods; `reset` may be left out if it keeps no state.
 
     Optional attributes `estimator`, `refresh_every` and `subset_size` say how the observed `loss` should
-    be filled.
+    be filled, and `picker` how items are chosen. The user's settings win over them.
 
     Between a campaign's commands and in checkpoints, its attributes are stored for it: numbers, arrays, tensors,
     generators, containers of those, and objects that `reset` makes. An agent with other state defines `state_dict` and

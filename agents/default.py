@@ -1,34 +1,45 @@
-"""The recommended agent: optimism about how the model does on each source's new items."""
-
-import math
+"""The recommended agent: a source's share of the spending follows its loss, within bounds."""
 
 import numpy as np
 
 from adc_gym.agents import Context, Observation, best
+from adc_gym.agents.optimistic import Optimistic
+
+_TINY = 1e-12
 
 
 class Default:
-    """Takes the highest fresh difficulty + `caution` sqrt(d (1 - d) ln t / (2 n)).
+    """A source's claim is a power of its loss, and the next purchase goes where least was spent for the claim.
 
-    d is the highest difficulty seen, at most a half, so the bonus shrinks with the errors. n is the
-    support, which fades while a source is not bought from, so every source is looked at again.
-    t counts purchases.
+    Where labels help, the loss falls. Where they do not, whatever the cause, the spending still grows, so that source
+    cannot keep the lead. Where there is no pool estimate, as when classes are the sources, it acts as `optimistic`.
+
+    Args:
+        caution: That of `optimistic`.
+        least_share: About the least that a source gets, as a multiple of an equal split.
+        most_share: About the most.
     """
 
-    estimator = "fresh"
+    estimator = "pool"
 
-    def __init__(self, caution: float = 0.7) -> None:
-        self.caution = caution
+    def __init__(
+        self, caution: float = 0.7, power: float = 2.0, least_share: float = 0.5, most_share: float = 2.0
+    ) -> None:
+        self.power = power
+        self.least_share = least_share
+        self.most_share = most_share
+        self._optimistic = Optimistic(caution)
 
     def reset(self, context: Context) -> None:
-        self._purchases = 1
+        self._has_pool_estimate = context.estimator == "pool"
+        self._optimistic.reset(context)
 
     def act(self, observation: Observation) -> int:
-        self._purchases += int(observation["buying"][0])
-        loss, support = observation["loss"], np.maximum(observation["support"], 1e-12)
-        level = float(np.clip(loss.max(), 0.01, 0.5))
-        radius = np.sqrt(level * (1 - level) * math.log(self._purchases) / (2 * support))
-        return best(loss + self.caution * radius, observation)
+        if not self._has_pool_estimate:
+            return self._optimistic.act(observation)
+        claims = np.maximum(observation["loss"].astype(float), _TINY) ** self.power
+        shares = np.clip(claims / claims.mean(), self.least_share, self.most_share)
+        return best(shares / np.maximum(observation["spent"], _TINY), observation)
 
 
 make = Default

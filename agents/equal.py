@@ -1,4 +1,4 @@
-"""The even split: the control that every adaptive agent has to beat."""
+"""The even, random split: the control that every adaptive agent has to beat."""
 
 from adc_gym.agents import Context, Observation, best, candidates
 
@@ -7,6 +7,7 @@ class Equal:
     """Buys from the available source with the least spent, and rotates on steps that do not buy."""
 
     estimator = "none"
+    picker = "random"
 
     def reset(self, context: Context) -> None:
         self._turn = -1

@@ -36,7 +36,7 @@ class LearningCurve:
         self._counts = counts
         if spent.sum() < self.pilot:
             return best(-spent, observation)
-        budget = counts @ self._prices / spent.sum()
+        budget = counts @ self._prices / spent.sum()  # Roughly, if a campaign's prices have changed.
         final = counts + (1 - spent.sum()) * budget / (len(counts) * self._prices)
         return best(loss * (np.maximum(final, 1) / np.maximum(counts, 1)) ** -self.exponents(), observation)
 

@@ -12,7 +12,7 @@ from adc_gym.agents import Context, Observation, candidates
 from adc_gym.agents.equal import Equal
 from adc_gym.core.randomness import draw_seed
 from adc_gym.core.source_index import is_probe
-from adc_gym.core.state import Stateful, capture, restore
+from adc_gym.core.state import Restorer, Stateful, capture
 from adc_gym.errors import InputError
 from adc_gym.rambo.samples import Describer, collect_samples
 from adc_gym.rambo.utility import Parts, UtilityModel
@@ -77,7 +77,7 @@ class RamboAgent(Stateful):
         if "model" in state:
             self._model = UtilityModel(**state["model"])
             self._describer = Describer(**state["describer"])
-            self._embed = restore(self._view.embedder(), state["embed"])
+            self._embed = Restorer().restore(self._view.embedder(), state["embed"])
 
     def _fit(self) -> bool:
         """Fit the utility model, if there is a probe to validate on yet."""

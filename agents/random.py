@@ -5,6 +5,7 @@ from adc_gym.agents import Context, Observation, candidates
 
 class Random:
     estimator = "none"
+    picker = "random"
 
     def reset(self, context: Context) -> None:
         self._rng = context.rng

@@ -1,5 +1,7 @@
 """The contract of every agent in a campaign."""
 
+import random
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -73,6 +75,21 @@ def test_your_agent_keeps_what_it_learnt_and_hears_of_new_constants_and_prices(t
     assert next_source() == 2
     campaign.set(prices={"a": 2})
     assert next_source() == 0
+
+
+class KeepsItsContext:
+    def reset(self, context):
+        self.context, self.draws = context, random.Random(int(context.rng.integers(10**6)))
+
+    def act(self, observation):
+        return int(self.context.prices.argmax()) if self.context.prices.max() > 1 else self.draws.randrange(4)
+
+
+def test_an_agent_that_keeps_its_context_draws_on_and_hears_of_new_prices(tmp_path):
+    campaign = after_one_batch(tmp_path, "test_campaign_agents:KeepsItsContext", model="none")
+    assert len({str(campaign.next(1).counts) for _ in range(12)}) > 2
+    campaign.set(prices={"c": 2})
+    assert campaign.next(3).counts["c"] == 3
 
 
 class KeepsATable:

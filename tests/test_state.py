@@ -2,10 +2,12 @@
 
 import copy
 import pickle
+import random
 import subprocess
 import sys
 from collections import deque
 from dataclasses import replace
+from enum import Enum
 
 import gymnasium as gym
 import numpy as np
@@ -14,11 +16,13 @@ import pytest
 import torch
 import traces
 from box_files import write_cameras
-from helpers import blobs
+from helpers import blobs, finish, make
 
 import adc_gym
-from adc_gym.core.state import Unstorable, from_bytes, load_object, save_object, to_bytes
+from adc_gym.core.state import Unstorable, load_object, save_object
+from adc_gym.core.storage import from_bytes, to_bytes
 from adc_gym.envs.env import AdaptiveCollectEnv
+from adc_gym.errors import RunFailed
 from adc_gym.experiments import checkpoint
 from adc_gym.names import builtin_names
 
@@ -32,7 +36,7 @@ def thawing(folder):
 
 class NearestMean(adc_gym.Learner):
     def learn(self, chosen, num_updates):
-        inputs, labels = self.collection.inputs, self.collection.labels
+        inputs, labels, _ = self.collection.training_items()
         self.means = torch.stack([inputs[labels == each].mean(0) for each in range(len(self.objective.classes))])
 
     def predict(self, inputs):
@@ -136,6 +140,7 @@ def test_a_killed_command_resumes_and_other_settings_pass_its_checkpoint_over(ad
     code = f"""
 import os, torch
 from adc_gym.cli.main import main
+from adc_gym.errors import RunFailed
 from adc_gym.experiments import checkpoint
 torch.set_num_threads(1)
 checkpoint.LEAST_SECONDS_APART, write = 0, checkpoint.write_atomically
@@ -180,3 +185,73 @@ def test_a_new_learner_is_two_methods(tmp_path):
     model = adc_gym.load_model(next(tmp_path.glob("runs/*")), NearestMean)
     assert (model.predict(rows) == rows["label"]).mean() > 0.9
     assert adc_gym.pool(own_learner(tmp_path), ["badge"], budget=120, seeds=[0]).results[0].worst > 0.8
+
+
+Phase = Enum("Phase", ["explore", "exploit"])
+
+
+class Counting(torch.nn.Linear):
+    def __init__(self):
+        super().__init__(2, 2)
+        self.calls = 0
+        self.register_buffer("running", torch.zeros(2), persistent=False)
+
+
+class Awkward:
+    def __init__(self):
+        self.phase, self.draws, self.layer, self.mode = Phase.explore, random.Random(0), Counting(), self.first
+        self.best = self.latest = torch.zeros(2)
+        self.tables = [{}] * 2
+
+    def first(self): ...
+
+    def second(self): ...
+
+
+def test_shared_values_generators_and_counters_come_back_as_they_were():
+    saved, new = Awkward(), Awkward()
+    saved.phase, saved.best, saved.tables, saved.layer.calls = Phase.exploit, torch.ones(2), [{1: 2}, {}], 7
+    saved.draws.random()
+    saved.layer.running += 3
+    load_object(new, from_bytes(to_bytes(save_object(saved))))
+    assert (new.phase, Phase.explore.name, new.tables) == (Phase.exploit, "explore", [{1: 2}, {}])
+    assert [new.best[0], new.latest[0], new.layer.calls, new.layer.running[0]] == [1, 0, 7, 3]
+    assert new.draws.random() == saved.draws.random()
+    saved.mode = saved.second
+    with pytest.raises(Unstorable, match="second"):
+        load_object(Awkward(), save_object(saved))
+
+
+class NearestItem(adc_gym.Learner):
+    def learn(self, chosen, num_updates):
+        self.inputs, self.labels, _ = self.collection.training_items()
+
+    def predict(self, inputs):
+        nearest = self.labels[torch.cdist(inputs, self.inputs).argmin(1)]
+        return 9.0 * torch.nn.functional.one_hot(nearest, 2) if self.objective.classes else nearest
+
+
+@pytest.mark.parametrize("estimator", ["fresh", "held-out"])
+def test_a_learner_is_never_judged_on_what_it_has_learnt_or_in_the_labels_units(estimator, rng):
+    inputs, noise, sources = rng.normal(size=(600, 3)), rng.normal(size=600), np.arange(600) % 2
+
+    def task(labels):
+        return adc_gym.task_from_arrays(inputs, labels, sources, model=NearestItem)
+
+    first, _ = make(task(noise > 0), estimator=estimator, purchase_size=40, budget=400).reset(seed=0)
+    assert ((first["loss"] > 0.2) | (first["support"] == 0)).all()
+    small, large = (
+        finish(task(scale * (inputs[:, 0] + noise * sources)), "equal", estimator=estimator).observe()["loss"]
+        for scale in (1, 1000)
+    )
+    assert small == pytest.approx(large, rel=1e-3) and small[0] < small[1]
+
+
+def test_a_learner_that_cannot_be_loaded_again_is_refused_at_the_start():
+    class KeepsAnObject(NearestItem):
+        def learn(self, chosen, num_updates):
+            super().learn(chosen, num_updates)
+            self.helper = Holder()
+
+    with pytest.raises(RunFailed, match="Holder.*define state_dict"):
+        adc_gym.run(adc_gym.task_from_arrays(np.eye(20), np.arange(20) % 2, [0] * 20, model=KeepsAnObject))

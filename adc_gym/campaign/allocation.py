@@ -1,6 +1,6 @@
 """Splitting a request over the sources, by letting the agent buy against the estimates."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,17 +29,19 @@ class Allocation(NamedTuple):
     notes: list[str]
 
 
-def allocate(store: Store, estimates: Sequence[Any], count: int, device: str | None) -> Allocation:
+def allocate(store: Store, all_estimates: Mapping[str, Any], count: int, device: str | None) -> Allocation:
     """An item that is out for labelling counts as bought, and as evidence that is on its way."""
     setup = store.setup
+    estimates = all_estimates["sources"]
+    estimator = all_estimates.get("estimator", "fresh")
     accounts = Accounts.of(store)
     ledger = accounts.ledger()
     before = ledger.counts[0].copy()
     purchase_size = max(count // max(USUAL_PURCHASES, _LEAST_PURCHASES_PER_SOURCE * len(before)), 1)
     view = None if setup.model == "none" else CampaignView(store, ledger, purchase_size, device)
     num_steps = -(-(int(before.sum()) + ledger.most_labels()) // purchase_size)
-    rng = np.random.default_rng([setup.seed, 0, 1])
-    stored = StoredAgent(store, Context(len(before), num_steps, ledger.prices / UNIT, rng, view))
+    rng = np.random.default_rng([setup.seed, store.num_batches, 1])  # An agent that has drawn goes on with its own.
+    stored = StoredAgent(store, Context(len(before), num_steps, ledger.prices / UNIT, rng, view, estimator))
 
     estimate = _known(estimates)
     num_labels = int(accounts.counts["labelled"].sum())

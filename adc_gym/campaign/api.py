@@ -26,6 +26,7 @@ from adc_gym.money import to_amount
 if TYPE_CHECKING:
     from adc_gym.learners.saved import TrainedModel
 
+_SAMPLE_PER_SOURCE = 100
 _INHERITED = ("label_column", "source_column", "split_column", "id_column", "source_pattern")
 
 
@@ -93,14 +94,14 @@ class Campaign:
         """Start a campaign. Labels that `data` already has count towards the budget.
 
         Args:
-            **options: `classes`, `agent`, `picker`, `model` and `updates`, and those of `ReadOptions`.
+            **options: `classes`, `agent`, `picker`, `model`, `metric` and `updates`, and those of `ReadOptions`.
         """
-        from adc_gym.campaign.encoding import with_encoder
+        from adc_gym.campaign.encoding import with_defaults, with_encoder
 
         require_count("seed", seed, least=0)
         if kind is not None:
             require_choice("kind", kind, ["classification", "regression", "detection"])
-        reading = _take_read_options(options, ["classes", "agent", "picker", "model", "updates"])
+        reading = _take_read_options(options, ["classes", "agent", "picker", "model", "metric", "updates"])
         inherited = {name: getattr(reading, name) for name in _INHERITED}
         setup = configuration.with_changes(
             Setup(kind or "", [], 0, seed=seed, reading=inherited), budget=budget, **options
@@ -108,6 +109,7 @@ class Campaign:
         pool = read_pool(data, setup, reading, Path(folder).expanduser())
         configuration.check_classes(pool.setup)
         pool = with_encoder(pool, image_size)
+        pool = replace(pool, setup=with_defaults(pool.setup, pool.table, options.get("picker"), image_size, device))
         with transaction(Path(folder).expanduser(), create=True) as store:
             setup = pool.setup
             store.setup = setup
@@ -137,18 +139,28 @@ class Campaign:
     def set(
         self, *, prices: Mapping[Any, float] | None = None, images: str | Path | None = None, **changes: Any
     ) -> Receipt:
-        """Change `budget`, `prices`, `agent`, `picker`, `model` or `updates`, add `classes`, or find `images`."""
-        from adc_gym.campaign.encoding import with_backbone
+        """Change the settings that `init` takes and the `prices`, add `classes`, or say where the `images` are."""
+        from adc_gym.campaign.encoding import for_model
 
         with transaction(self.folder, write=True) as store:
             if images is not None:
                 image_folders.relocate(store, Path(images).expanduser())
             old = store.setup
-            new = with_backbone(configuration.with_changes(old, **changes))
+            new = configuration.with_changes(old, **changes)
+            if new.model != old.model:
+                new = for_model(new, fetch(store, store.first_items(_SAMPLE_PER_SOURCE)).table, None, self._device)
+            if new.model == "none" and not changes.get("picker") and new.picker == "diverse":
+                new = replace(new, picker="random")  # Your own trainer gives no features.
             store.setup = new
             configuration.check_classes(new)
             set_prices(store, prices or {})
-            retrain = (old.classes, old.model, old.updates) != (new.classes, new.model, new.updates)
+            if changes.get("agent"):
+                store.set_fact("agent", None)
+            if changes.get("agent") or changes.get("metric"):
+                store.set_fact("estimates", None)
+            retrain = any(
+                getattr(old, name) != getattr(new, name) for name in ("classes", "model", "metric", "updates")
+            )
             if new != old:
                 given = {name: value for name, value in changes.items() if value is not None}
                 store.record("changed training" if retrain else "changed settings", str(given))
@@ -307,10 +319,6 @@ def _take_read_options(options: dict[str, Any], others: Sequence[str] = ()) -> R
 
 def _check_learning(store: Store) -> None:
     """Try the model and the picker on two items now, and not when the first labels have been paid for."""
-    setup = store.setup
-    model_is_safe = setup.model == "none" or (setup.model is None and setup.kind != "detection")
-    if setup.picker == "random" and model_is_safe:
-        return
     from adc_gym.campaign.training import rehearse
 
     rehearse(store)

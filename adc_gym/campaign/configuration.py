@@ -11,6 +11,7 @@ from adc_gym.errors import InputError, require_count
 from adc_gym.money import to_units
 from adc_gym.names import resolve
 
+UNDECIDED = "auto"
 _LEAST_CLASSES = {"classification": 2, "detection": 1, "regression": 0}
 
 
@@ -20,7 +21,8 @@ class Setup:
 
     Attributes:
         budget: In millionths.
-        model: As for `--model`; `none` if the user trains their own.
+        model: As for `--model`; `none` if the user trains their own. None is the network that suits the inputs.
+        metric: As for `--metric`; `auto` until there are enough labels to choose one. None is the plainest.
         reading: The options that its tables were read with, which later ones inherit.
         columns: The kind of each input column.
         encoder: As in a model's card.
@@ -32,6 +34,7 @@ class Setup:
     agent: str = "default"
     picker: str = "random"
     model: str | None = None
+    metric: str | None = None
     updates: int | None = None
     seed: int = 0
     reading: dict[str, Any] = field(default_factory=dict)
@@ -51,15 +54,16 @@ def with_changes(
     agent: str | None = None,
     picker: str | None = None,
     model: str | None = None,
+    metric: str | None = None,
     updates: int | None = None,
 ) -> Setup:
     """Classes are only ever added, so that no label loses its meaning."""
-    choices = {"agent": agent, "picker": picker, "model": model}
+    choices = {"agent": agent, "picker": picker, "model": model, "metric": metric}
     named: dict[str, Any] = {kind: name for kind, name in choices.items() if name is not None}
     for kind, name in named.items():
         if not isinstance(name, str):
             raise InputError(f"a campaign outlives this process, so give its {kind} by name or as 'module:attribute'")
-        if kind != "model":
+        if kind in ("agent", "picker"):
             resolve(kind, name)
     if (agent or setup.agent) == "rambo" and (model or setup.model) == "none":
         raise InputError("the rambo agent trains models of its own, so it cannot work with --model none")

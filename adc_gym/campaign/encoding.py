@@ -1,15 +1,27 @@
-"""How a campaign's items become inputs."""
+"""How a campaign's items become inputs, and the defaults that follow from that."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from adc_gym.campaign.configuration import Setup
+from adc_gym.campaign.configuration import UNDECIDED, Setup
 from adc_gym.campaign.io.read_pool import Pool
-from adc_gym.data.encoders import MAX_CATEGORIES, TableEncoder, encoder_to_json, fit_encoder, square_images
+from adc_gym.data.default_backbones import default_backbone, with_backbone
+from adc_gym.data.encoders import (
+    MAX_CATEGORIES,
+    TableEncoder,
+    encoder_from_json,
+    encoder_to_json,
+    fit_encoder,
+    square_images,
+)
 from adc_gym.data.roles import is_perceptual
+from adc_gym.data.tables import Table
 from adc_gym.errors import InputError
-from adc_gym.tasks.assemble import TaskOptions
+from adc_gym.learners.training import SAMPLING_PICKERS
+from adc_gym.tasks.objectives import Classification
+from adc_gym.tasks.options import HEAD, TaskOptions
 
 
 def with_encoder(pool: Pool, image_size: int | None) -> Pool:
@@ -29,16 +41,34 @@ def with_encoder(pool: Pool, image_size: int | None) -> Pool:
     elif setup.kind == "detection":
         encoder = encoder_to_json(square_images(image_size))
     else:
-        encoder = encoder_to_json(fit_encoder(pool.table, rows, setup.columns, image_size, _backbone(setup)))
+        encoder = encoder_to_json(fit_encoder(pool.table, rows, setup.columns, image_size, None))
     return replace(pool, setup=replace(setup, encoder=encoder))
 
 
-def with_backbone(setup: Setup) -> Setup:
-    """After a change of model."""
-    if _backbone(setup) and not is_perceptual(setup.columns):
+def with_defaults(setup: Setup, table: Table, picker: str | None, image_size: int | None, device: str | None) -> Setup:
+    """A new campaign's model, picker and metric, where the user has named none."""
+    if setup.kind == "detection":
+        return setup
+    if setup.model is None and picker not in SAMPLING_PICKERS:
+        is_pretrained = default_backbone(table, np.arange(len(table)), setup.columns, image_size, device)
+        setup = replace(setup, model=HEAD if is_pretrained or not setup.image_column else None)
+    if picker is None and setup.model != "none":
+        setup = replace(setup, picker=Classification.default_picker)
+    if setup.metric is None and setup.kind == "classification":
+        setup = replace(setup, metric=UNDECIDED)
+    return for_model(setup, table, image_size, device)
+
+
+def for_model(setup: Setup, table: Table, image_size: int | None, device: str | None) -> Setup:
+    """With the pretrained encoder that its model takes, if any. `table` has some of the items."""
+    if setup.kind == "detection":
+        return setup
+    options = TaskOptions(model=setup.model)
+    backbone = None
+    if setup.model not in (None, "none") and options.takes_features:
+        backbone = options.backbone or default_backbone(table, np.arange(len(table)), setup.columns, image_size, device)
+    if backbone and not is_perceptual(setup.columns):
         raise InputError(f"the pretrained model {setup.model!r} needs a text or an image column")
-    return replace(setup, encoder=setup.encoder | {"backbone": _backbone(setup)})
-
-
-def _backbone(setup: Setup) -> str | None:
-    return None if setup.model == "none" or setup.kind == "detection" else TaskOptions(model=setup.model).backbone
+    encoder: Any = encoder_from_json(setup.encoder)
+    encoder = with_backbone(encoder, backbone, with_characters=backbone is not None and options.estimator is None)
+    return replace(setup, encoder=encoder_to_json(encoder))

@@ -1,9 +1,12 @@
 """Choosing the next batch: sources by the agent, items by the picker, and their scores before any training."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from adc_gym.campaign import recording, scoring
 from adc_gym.campaign.accounts import Accounts
@@ -13,15 +16,21 @@ from adc_gym.campaign.items import fetch, labelled
 from adc_gym.campaign.status import current_estimates, is_behind
 from adc_gym.campaign.store import Store
 from adc_gym.campaign.stored_log import keep_outputs
-from adc_gym.campaign.training import stored_model
+from adc_gym.campaign.training import TrainingJob, pool_window, stored_model
 from adc_gym.core.arrivals import shortlist_size
 from adc_gym.core.randomness import PrivateRandomness
 from adc_gym.core.source_index import PROBE_EVERY, is_probe
+from adc_gym.data.encoders import encoder_from_json
+from adc_gym.data.split import as_tensor
 from adc_gym.data.tables import Data
 from adc_gym.errors import InputError
-from adc_gym.learners.saved import TrainedModel
+from adc_gym.learners.base import Predictor
+from adc_gym.learners.reading import ModelCandidates
+from adc_gym.learners.trainer import learner_class, start_learner
 from adc_gym.picking.arrays import pick
 from adc_gym.picking.candidates import apply_picker, get_picker
+
+_LEAST_CANDIDATES_PER_ITEM = 4
 
 
 @dataclass(frozen=True)
@@ -38,14 +47,18 @@ def request(store: Store, count: int, scores: Data | None, device: str | None) -
     own, notes = (None, []) if scores is None else read_scores(store, scores)
     estimates = _estimates(store, has_new_scores=scores is not None)
     with PrivateRandomness(setup.seed).active():
-        allocation = allocate(store, estimates["sources"], count, device)
+        allocation = allocate(store, estimates, count, device)
     notes += _shortfall(store, allocation.amounts, count) + allocation.notes
     if is_behind(store):
         notes.append("The model has not seen the latest labels; adc campaign train catches up")
 
     model = None if own else stored_model(store, device)
-    chooser = _ItemChooser(store, model, own, np.random.default_rng([setup.seed, store.num_batches]))
     with PrivateRandomness(setup.seed).active():
+        predictor = model.predictor if model else _unlabelled_model(store, count, device)
+        # A stored model takes the inputs that it was trained on, though the campaign may have more categories now.
+        encoder = model.encoder if model else encoder_from_json(setup.encoder)
+        rng = np.random.default_rng([setup.seed, store.num_batches])
+        chooser = _ItemChooser(store, None if own else predictor, encoder, own, pool_window(store, count), rng)
         items, random = chooser.choose(allocation.amounts)
     batch = recording.issue_batch(store, items, random)
     store.delete_outputs(items)
@@ -59,6 +72,17 @@ def request(store: Store, count: int, scores: Data | None, device: str | None) -
     names = store.source_names()
     counts = dict(zip(names, allocation.amounts.tolist(), strict=True))
     return Request(batch, items, counts, dict(zip(names, allocation.reasons, strict=True)), notes)
+
+
+def _unlabelled_model(store: Store, count: int, device: str | None) -> Predictor | None:
+    """The head can tell typical items from odd ones before it has a label."""
+    setup = store.setup
+    if setup.picker == "random" or store.num_labels or setup.model in (None, "none") or setup.kind == "detection":
+        return None
+    job = TrainingJob.read(store, device, count)
+    if not learner_class(job.task.model).starts_without_labels:
+        return None
+    return start_learner(job.recipe, job.collect(np.arange(0)), job.training.updates, setup.seed)
 
 
 def _estimates(store: Store, *, has_new_scores: bool) -> dict[str, Any]:
@@ -85,8 +109,10 @@ def _shortfall(store: Store, amounts: np.ndarray, count: int) -> list[str]:
 @dataclass(frozen=True)
 class _ItemChooser:
     store: Store
-    model: TrainedModel | None
+    predictor: Predictor | None
+    encoder: Any
     own: OwnProbabilities | None
+    window: int
     rng: np.random.Generator
 
     def choose(self, amounts: np.ndarray) -> tuple[list[int], list[bool]]:
@@ -103,8 +129,10 @@ class _ItemChooser:
 
     def _from_source(self, free: np.ndarray, count: int) -> tuple[list[int], list[int]]:
         """Those drawn at random and those picked. The picker never sees a probe, so the probes stay a fair sample."""
-        if self.store.setup.picker == "random" or not (self.model or self.own):
+        if self.store.setup.picker == "random" or not (self.predictor or self.own):
             return self.rng.choice(free, count, replace=False).tolist(), []
+        if not self.own:  # Items are numbered at random, so these are a fair sample, and mostly encoded already.
+            free = free[: max(self.window, _LEAST_CANDIDATES_PER_ITEM * count)]
         probes = self.rng.permutation(free[is_probe(free)])
         others = self.rng.permutation(free[~is_probe(free)])
         drawn = probes[: -(-count // PROBE_EVERY)]
@@ -120,9 +148,20 @@ class _ItemChooser:
             rows = self.own.numbers.get_indexer(items)
             return pick(picker, count, probabilities=self.own.probabilities[rows[rows >= 0]], ids=items[rows >= 0])
         offered = items[: shortlist_size(count)]
-        if not self.model or not len(offered):
+        if self.predictor is None or not len(offered):
             return items[:0]
-        candidates = self.model.candidates(
-            fetch(store, offered.tolist()).table, lambda: fetch(store, labelled(store)[0]).table
-        )
+        inputs = self._inputs(offered.tolist())
+        rows = np.arange(len(offered))
+        candidates = ModelCandidates(self.predictor, inputs.__getitem__, rows, lambda: self._taken_inputs)
         return offered[apply_picker(get_picker(picker), candidates, count, self.rng)]
+
+    @cached_property
+    def _taken_inputs(self) -> Tensor:
+        """Of the items that have labels or soon will."""
+        return self._inputs(labelled(self.store)[0] + self.store.items_in_state("pending"))
+
+    def _inputs(self, numbers: list[int]) -> Tensor:
+        if not numbers or self.predictor is None:
+            return torch.zeros(0)
+        rows = self.encoder.encode(fetch(self.store, numbers).table, str(self.predictor.device))
+        return as_tensor(rows[np.arange(len(numbers))])

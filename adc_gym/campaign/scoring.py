@@ -4,15 +4,20 @@ import math
 from typing import Any
 
 import numpy as np
+import torch
 
+from adc_gym.agents import make_agent
+from adc_gym.campaign.items import labelled
 from adc_gym.campaign.store import Store
-from adc_gym.campaign.stored_log import StoredLog, read_log
+from adc_gym.campaign.stored_log import StoredLog, label_rows, read_log, read_pool_outputs
+from adc_gym.core.observation import Estimate
 from adc_gym.estimates.intervals import score_interval
+from adc_gym.estimates.pool import pool_estimate
 
 
 def estimate(store: Store) -> dict[str, Any]:
     log = read_log(store)
-    difficulties, support = log.evidence.estimate()
+    estimator, (difficulties, support) = _for_the_agent(store, log)
     earlier = dict(enumerate((store.fact("estimates") or {}).get("sources", [])))
     sources = [
         {
@@ -24,7 +29,12 @@ def estimate(store: Store) -> dict[str, Any]:
         for source in range(store.num_sources)
     ]
     metric = log.objective.metric
-    return {"metric": metric.name, "higher_is_better": metric.higher_is_better, "sources": sources}
+    return {
+        "metric": metric.name,
+        "higher_is_better": metric.higher_is_better,
+        "estimator": estimator,
+        "sources": sources,
+    }
 
 
 def refresh(store: Store) -> dict[str, Any]:
@@ -32,6 +42,18 @@ def refresh(store: Store) -> dict[str, Any]:
     estimates = estimate(store)
     store.set_fact("estimates", estimates | {"revision": store.revision})
     return estimates
+
+
+def _for_the_agent(store: Store, log: StoredLog) -> tuple[str, Estimate]:
+    """The estimator and its estimate: `pool` if the agent asks for that and our own model did the scoring."""
+    setup = store.setup
+    sample = read_pool_outputs(store)
+    is_ours = setup.model != "none" and not store.fact("by losses")
+    labels = labelled(store)[1]
+    if not (sample and is_ours and labels) or getattr(make_agent(setup.agent), "estimator", None) != "pool":
+        return "fresh", log.evidence.estimate()
+    bought = torch.from_numpy(label_rows(setup, labels))
+    return "pool", pool_estimate(log.objective, log.evidence, *sample, bought)
 
 
 def _history(log: StoredLog, source: int, earlier: list[dict[str, Any]]) -> list[dict[str, Any]]:

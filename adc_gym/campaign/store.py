@@ -15,7 +15,7 @@ import pandas as pd
 from adc_gym.campaign.configuration import Setup
 from adc_gym.errors import InputError
 
-FORMAT = 1
+FORMAT = 2
 FILE = "campaign.db"
 _WAIT_SECONDS = 900  # For another command to finish writing.
 _CACHE_KIBIBYTES = 200_000
@@ -170,6 +170,7 @@ class Store:
     @setup.setter
     def setup(self, setup: Setup) -> None:
         self.set_fact("setup", asdict(setup))
+        self._execute(f"PRAGMA user_version = {FORMAT}")  # Format 2 has more settings, in the same tables.
 
     # Sources
 
@@ -248,6 +249,11 @@ class Store:
         # For a large pool one string is much faster than a row per item.
         numbers = self._value("SELECT group_concat(number) FROM items WHERE source = ?", source)
         return np.fromstring(numbers, int, sep=",")
+
+    def first_items(self, count: int) -> list[int]:
+        """That many of each source, or all that it has. Numbers are shuffled, so they are a fair sample."""
+        query = "SELECT number FROM items WHERE source = ? ORDER BY number LIMIT ?"
+        return [item for source in range(self.num_sources) for item in self._column(query, source, count)]
 
     # States and labels
 

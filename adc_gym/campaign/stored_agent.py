@@ -1,13 +1,11 @@
 """A campaign's agent, whose state lasts from one command to the next."""
 
 import base64
-from dataclasses import replace
-
-import numpy as np
 
 from adc_gym.agents import Context, make_agent, start_agent
 from adc_gym.campaign.store import Store
-from adc_gym.core.state import Unstorable, from_bytes, keeps_its_own_state, load_object, save_object, to_bytes
+from adc_gym.core.state import Unstorable, keeps_its_own_state, load_object, save_object
+from adc_gym.core.storage import from_bytes, to_bytes
 
 
 class StoredAgent:
@@ -30,10 +28,9 @@ class StoredAgent:
             self._after_reset = self._attribute_bytes()
             if record.get("identity") == self._identity:
                 load_object(self.agent, from_bytes(base64.b64decode(record["state"])))
-        except Unstorable as error:
-            self.problem = str(error)
-            # A stream of its own for each batch, or it would repeat its draws.
-            self._start(replace(context, rng=np.random.default_rng([store.setup.seed, store.num_batches, 1])))
+        except Exception as error:  # Loading may run the user's code, which may have changed since.
+            self.problem = str(error) if isinstance(error, Unstorable) else f"loading its state raised {error!r}"
+            self._start(context)
 
     def save(self) -> None:
         try:

@@ -1,5 +1,6 @@
 """The campaign's prediction log. Outputs are stored when a batch goes out, and count once its labels are back."""
 
+import base64
 import io
 import json
 from collections.abc import Iterable, Sequence
@@ -10,15 +11,17 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from adc_gym.campaign.configuration import Setup
+from adc_gym.campaign.configuration import UNDECIDED, Setup
 from adc_gym.campaign.store import Store
 from adc_gym.core.prediction_log import Predictions
+from adc_gym.core.storage import from_bytes, to_bytes
 from adc_gym.data.boxes.box import Box, BoxRows
 from adc_gym.data.roles import class_values
+from adc_gym.errors import InputError
 from adc_gym.estimates.fresh import FreshEvidence
 from adc_gym.tasks.detection.objective import Detection
 from adc_gym.tasks.metrics import Metric, as_logits
-from adc_gym.tasks.objectives import Classification, Objective, Regression
+from adc_gym.tasks.objectives import Objective, objective_for
 
 _NO_CHANCE = 10  # How far below all others lies the logit of a class that was added later.
 
@@ -33,10 +36,12 @@ class StoredLog(NamedTuple):
 
 def objective_of(setup: Setup) -> Objective:
     if setup.kind == "detection":
+        if setup.metric is not None:
+            raise InputError("a detector is always scored by mAP@50")
         return Detection(classes=tuple(setup.classes))
-    if setup.kind == "regression":
-        return Regression()
-    return Classification(classes=class_values(setup.classes))
+    plainest = "accuracy" if setup.classes else "rmse"
+    name = plainest if setup.metric in (None, UNDECIDED) else str(setup.metric)
+    return objective_for(class_values(setup.classes), name)
 
 
 def label_rows(setup: Setup, labels: Sequence[Any]) -> Any:
@@ -90,7 +95,28 @@ def _own_losses(losses: Tensor) -> Objective:
 
 def _outputs(setup: Setup, blobs: Sequence[bytes]) -> Tensor:
     rows = [torch.from_numpy(np.load(io.BytesIO(blob), allow_pickle=False)) for blob in blobs]
-    if setup.kind == "classification":
-        logits = [as_logits(row[None])[0] for row in rows]
-        rows = [F.pad(row, (0, len(setup.classes) - len(row)), value=float(row.min()) - _NO_CHANCE) for row in logits]
-    return torch.stack(rows)
+    return torch.cat([_for_all_classes(setup, row[None]) for row in rows])
+
+
+def _for_all_classes(setup: Setup, outputs: Tensor) -> Tensor:
+    """In one shape, whichever model gave them. A class that was added since had no chance."""
+    if setup.kind == "regression":
+        return outputs.reshape(len(outputs), 1)
+    if setup.kind != "classification":
+        return outputs
+    logits = as_logits(outputs)
+    return F.pad(logits, (0, len(setup.classes) - logits.shape[1]), value=float(logits.min()) - _NO_CHANCE)
+
+
+def keep_pool_outputs(store: Store, outputs: Tensor | None, sources: np.ndarray) -> None:
+    """What the stored model says about a sample of the pool, if that tells anything."""
+    content = None if outputs is None else to_bytes({"outputs": outputs, "sources": torch.from_numpy(sources)})
+    store.set_fact("pool outputs", content and base64.b64encode(content).decode())
+
+
+def read_pool_outputs(store: Store) -> tuple[Tensor, np.ndarray] | None:
+    text = store.fact("pool outputs")
+    if not text:
+        return None
+    kept = from_bytes(base64.b64decode(text))
+    return _for_all_classes(store.setup, kept["outputs"]), kept["sources"].numpy()

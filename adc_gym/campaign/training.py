@@ -9,43 +9,59 @@ import numpy as np
 import torch
 
 from adc_gym.campaign import scoring
-from adc_gym.campaign.configuration import Setup
+from adc_gym.campaign.configuration import UNDECIDED, Setup
 from adc_gym.campaign.items import Items, fetch, labelled
 from adc_gym.campaign.store import Store, transaction
-from adc_gym.campaign.stored_log import keep_outputs, label_rows, objective_of, read_log
+from adc_gym.campaign.stored_log import keep_outputs, keep_pool_outputs, label_rows, objective_of, read_log
+from adc_gym.core.arrivals import window_size
 from adc_gym.core.collection import Collection
 from adc_gym.core.randomness import PrivateRandomness
 from adc_gym.data.encoders import encoder_from_json
 from adc_gym.data.split import Split
 from adc_gym.errors import InputError
-from adc_gym.learners.base import Learner
+from adc_gym.estimates.pool import sample_items
+from adc_gym.learners.base import Learner, Recipe
 from adc_gym.learners.reading import candidates_of
-from adc_gym.learners.saved import TrainedModel, model_files
-from adc_gym.learners.trainer import train_from_scratch
+from adc_gym.learners.saved import TrainedModel, check_savable, model_files
+from adc_gym.learners.trainer import start_learner, train_from_scratch
 from adc_gym.learners.training import Training, plan_training
 from adc_gym.picking.arrays import pick
 from adc_gym.picking.candidates import apply_picker, get_picker
-from adc_gym.tasks.assemble import TaskOptions, choose_model
+from adc_gym.tasks.choosing import choose_model, choose_network
+from adc_gym.tasks.metrics import LEAST_ITEMS_FOR_SHARES, usual_metric
+from adc_gym.tasks.options import TaskOptions
 from adc_gym.tasks.task import Task
 
 QUICK_SHARE = 0.25  # Of the usual updates, for a model that is not kept.
 
 
 def make_task(setup: Setup, items: Items, labels: Sequence[Any], device: str | None) -> Task:
-    """The labelled items as a task, which gives the model and the settings that a comparison would use."""
+    """Items as a task, which gives the model and the settings that a comparison would use.
+
+    The first of them have `labels`, and the rest are a sample of the pool.
+    """
     encoder: Any = encoder_from_json(setup.encoder)
     inputs = encoder.encode(items.table, device)
-    split = Split(inputs, label_rows(setup, labels), np.arange(len(labels)), items.sources)
+    split = Split(inputs, label_rows(setup, labels), np.arange(len(items.ids)), items.sources)
     options = TaskOptions(model=setup.model)
+    objective = objective_of(setup)
     defaults: dict[str, Any] = {}
     if setup.kind == "detection":
         from adc_gym.tasks.detection.build import detector  # torchvision takes a second to import.
 
         model, defaults = detector(options, len(setup.classes), encoder.height)
+    elif setup.model is None:
+        model = choose_network(options, split, encoder, objective.classes)
     else:
-        model = choose_model(options, split, encoder, len(setup.classes) or 1, regression=not setup.classes)
+        model = choose_model(options, split, encoder, objective.classes)
     names = tuple(map(str, range(items.sources.max() + 1)))
-    return Task("campaign", names, split, split, objective_of(setup), model, defaults=defaults, encoder=encoder)
+    return Task("campaign", names, split, split, objective, model, defaults=defaults, encoder=encoder)
+
+
+def pool_window(store: Store, num_more: int = 0) -> int:
+    """How many items of each source the model and the picker look at. It grows with the labels."""
+    encoder = encoder_from_json(store.setup.encoder)
+    return window_size(store.num_labels + num_more, store.num_sources, encoder)
 
 
 @dataclass(frozen=True)
@@ -53,7 +69,7 @@ class TrainingJob:
     """All that training needs, read from the store.
 
     Attributes:
-        numbers: The labelled items, source by source. They are the rows of the task's pool.
+        numbers: The labelled items, source by source. They are the first rows of the task's pool.
         trust: The weight of each one's label.
     """
 
@@ -64,12 +80,35 @@ class TrainingJob:
     seed: int
 
     @classmethod
+    def read(cls, store: Store, device: str | None, num_more: int = 0) -> "TrainingJob":
+        """`num_more` labels are about to be asked for."""
+        numbers, labels = labelled(store)
+        setup = store.setup
+        sample = [] if setup.kind == "detection" else store.first_items(pool_window(store, num_more))
+        doubted = dict(zip(*read_log(store).evidence.doubted_items(), strict=True))
+        trust = np.array([doubted.get(number, 1.0) for number in numbers])
+        with PrivateRandomness(setup.seed).active():
+            return cls.of(
+                setup, make_task(setup, fetch(store, numbers + sample), labels, device), numbers, trust, device
+            )
+
+    @classmethod
     def of(cls, setup: Setup, task: Task, numbers: list[int], trust: np.ndarray, device: str | None) -> "TrainingJob":
         training = plan_training(task, len(numbers), {"updates": setup.updates, "device": device})
         return cls(task, training, numbers, trust, setup.seed)
 
+    @property
+    def sample(self) -> Split:
+        """Of the pool. The labelled items are no fair one, but have to do if there is no other."""
+        rows = np.arange(len(self.task.pool))
+        return self.task.pool.subset(rows[len(self.numbers) :] if len(rows) > len(self.numbers) else rows)
+
+    @property
+    def recipe(self) -> Recipe:
+        return self.training.recipe(self.task, self.sample)
+
     def collect(self, rows: np.ndarray) -> Collection:
-        collection = Collection(np.bincount(self.task.pool.sources[rows]), self.training.device)
+        collection = Collection(np.bincount(self.task.pool.sources[rows], minlength=1), self.training.device)
         collection.add_from(self.task.pool, rows)
         collection.trust = torch.from_numpy(self.trust[rows]).float().to(self.training.device)
         return collection
@@ -77,7 +116,7 @@ class TrainingJob:
     def fit(self, rows: np.ndarray, share: float = 1) -> Learner:
         """On some of the items, for a share of the usual updates."""
         num_updates = max(round(share * self.training.updates), 1)
-        return train_from_scratch(self.training.recipe(self.task), self.collect(rows), num_updates, self.seed)
+        return train_from_scratch(self.recipe, self.collect(rows), num_updates, self.seed)
 
     def across_halves(self) -> torch.Tensor:
         """Each item's outputs from a model trained on the other half."""
@@ -92,38 +131,52 @@ class TrainingJob:
 
 def train(folder: Path, device: str | None) -> None:
     """The first labels had no model to be scored by, so until others come they score each other."""
+    with transaction(folder, write=True) as store:
+        _decide_metric(store)
     with transaction(folder) as store:
+        if not store.training_labels():
+            raise InputError("there are no labels to train on")
         setup = store.setup
         revision = store.revision
-        numbers, labels = labelled(store)
-        if not numbers:
-            raise InputError("there are no labels to train on")
-        items = fetch(store, numbers)
-        doubted = dict(zip(*read_log(store).evidence.doubted_items(), strict=True))
-        needs_halves = not store.num_scored_labels() and len(numbers) > 1
+        job = TrainingJob.read(store, device)
+        num_labels = len(job.numbers)
+        needs_halves = not store.num_scored_labels() and num_labels > 1
     with PrivateRandomness(setup.seed).active():
-        trust = np.array([doubted.get(number, 1.0) for number in numbers])
-        job = TrainingJob.of(setup, make_task(setup, items, labels, device), numbers, trust, device)
         halves = job.across_halves() if needs_halves else None
-        learner = job.fit(np.arange(len(numbers)))
-    if learner.has_diverged():
-        raise InputError("the model diverged")
+        learner = job.fit(np.arange(num_labels))
+        if learner.has_diverged():
+            raise InputError("the model diverged")
+        sample = job.sample.subset(sample_items(job.sample.sources, np.random.default_rng(setup.seed)))
+        pool_outputs = None
+        if job.task.objective.has_beliefs:
+            pool_outputs = candidates_of(learner, sample.take_inputs, np.arange(len(sample))).outputs()
     with transaction(folder, write=True) as store:
         if revision < (store.fact("model") or {}).get("revision", 0):
             return  # Another command has meanwhile trained on more.
         if halves is not None:
-            keep_outputs(store, numbers, halves, len(numbers) // 2, "halves")
-            scoring.refresh(store)
+            keep_outputs(store, job.numbers, halves, num_labels // 2, "halves")
+        keep_pool_outputs(store, pool_outputs, sample.sources)
         store.set_model_files(model_files(job.task, learner))
-        store.set_fact("model", {"revision": revision, "labels": len(numbers), "name": setup.model})
+        store.set_fact("model", {"revision": revision, "labels": num_labels, "name": setup.model})
+        scoring.refresh(store)
+
+
+def _decide_metric(store: Store) -> None:
+    """Once, from the first labels: later ones are picked for being hard, which evens the classes out."""
+    setup = store.setup
+    numbers, labels = labelled(store) if setup.metric == UNDECIDED else ([], [])
+    if len(numbers) >= LEAST_ITEMS_FOR_SHARES:
+        metric = usual_metric(label_rows(setup, labels), fetch(store, numbers, images=False).sources)
+        store.setup = replace(setup, metric=metric)
 
 
 def rehearse(store: Store) -> None:
     """One update on two items with made-up labels, and one pick."""
     setup = store.setup
+    objective_of(setup)
     if setup.model == "none":
         try:
-            pick(setup.picker, 1, probabilities=np.eye(2))
+            pick(setup.picker, 1, probabilities=np.eye(2), ids=np.arange(2))
         except InputError as error:
             raise InputError("with your own trainer, the picker can only use probabilities; margin does") from error
         return
@@ -132,7 +185,11 @@ def rehearse(store: Store) -> None:
     labels: Any = {"classification": setup.classes[:2], "regression": [0.0, 1.0], "detection": [[], []]}[setup.kind]
     with PrivateRandomness(0).active():
         task = make_task(setup, fetch(store, numbers), labels, "cpu")
-        learner = TrainingJob.of(replace(setup, updates=1), task, numbers, np.ones(2), "cpu").fit(rows)
+        job = TrainingJob.of(setup, task, numbers, np.ones(2), "cpu")
+        # The update is not the last, since a finished model may need more than two labels.
+        learner = start_learner(job.recipe, job.collect(rows), num_updates=3, seed=0)
+        learner.step(np.zeros(1, np.int64), 1)
+        check_savable(task, learner)
         candidates = candidates_of(learner, task.pool.take_inputs, rows)
         apply_picker(get_picker(setup.picker), candidates, 1, np.random.default_rng(0))
 

@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from adc_gym.campaign.items import fetch, labelled
+from adc_gym.campaign.items import fetch
 from adc_gym.campaign.store import Store
-from adc_gym.campaign.training import QUICK_SHARE, TrainingJob, make_task
+from adc_gym.campaign.training import QUICK_SHARE, TrainingJob
 from adc_gym.core.collection import Items
 from adc_gym.core.devices import choose_device
 from adc_gym.core.ledger import Ledger
@@ -33,10 +33,10 @@ class CampaignView(Stateful):
         self._orders: dict[int, np.ndarray] = {}
 
     def collected(self, source: int, first: int = 0) -> Items:
-        if not self._labelled[0]:
+        if not self._job.numbers:
             return torch.empty(0), torch.empty(0)
         pool = self._job.task.pool
-        rows = np.flatnonzero(pool.sources == source)[first:]
+        rows = np.flatnonzero(pool.sources[: len(self._job.numbers)] == source)[first:]
         count = len(rows)
         rows = rows if count else np.arange(1)  # An item gives even an empty batch its shape.
         device = self._job.training.device
@@ -54,19 +54,11 @@ class CampaignView(Stateful):
         return Embedder(self._job.fit(np.arange(len(self._job.numbers)), QUICK_SHARE).snapshot())
 
     def trial(self, train: Items, check: Items, seed: int) -> np.ndarray:
-        training = self._job.training
-        return trial(training.recipe(self._job.task), train, check, brief_updates(training.updates), seed)
-
-    @cached_property
-    def _labelled(self) -> tuple[list[int], list]:
-        return labelled(self._store)
+        return trial(self._job.recipe, train, check, brief_updates(self._job.training.updates), seed)
 
     @cached_property
     def _job(self) -> TrainingJob:
-        setup = self._store.setup
-        numbers, labels = self._labelled
-        task = make_task(setup, fetch(self._store, numbers), labels, self._device)
-        return TrainingJob.of(setup, task, numbers, np.ones(len(numbers)), self._device)
+        return TrainingJob.read(self._store, self._device)
 
     def _order(self, source: int) -> np.ndarray:
         if source not in self._orders:

@@ -71,8 +71,9 @@ def add_commands(commands: Any) -> None:
         each.add_argument("--budget", type=float, required=each is init, help="in all, labels already made included")
         each.add_argument("--classes", type=options.comma_list(str), help="car,bus,...")
         each.add_argument("--agent", help=f"{options.names_help('agent')} (default: default)")
-        each.add_argument("--picker", help=f"{options.names_help('picker')} (default: random)")
+        each.add_argument("--picker", help=f"{options.names_help('picker')} (default: diverse)")
         each.add_argument("--model", help="as for adc run; none if you train your own")
+        options.add_metric(each)
         each.add_argument("--updates", type=int, help="gradient steps in each training")
     for each in (init, extend, change):
         each.add_argument("--prices", type=data.prices, help="SOURCE=PRICE,... per label; others cost 1")

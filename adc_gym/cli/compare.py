@@ -16,7 +16,7 @@ def add_commands(commands: Any) -> None:
 
     compare = commands.add_parser("compare", help="play several agents at several seeds")
     compare.add_argument(
-        "--agents", type=options.comma_list(str), default="equal,ucb,default", help=f"{agents} (default: %(default)s)"
+        "--agents", type=options.comma_list(str), help=f"{agents}; or pool-PICKER (default: equal,pool-margin,default)"
     )
     options.add_seeds(compare)
     compare.add_argument("--budgets", type=options.comma_list(float), help="a complete run at each of several budgets")
@@ -32,7 +32,7 @@ def add_commands(commands: Any) -> None:
         options.add_sweep_options(parser)
 
 
-def _compare(given: argparse.Namespace, agents: list[str], seeds: list[int], **more: Any) -> int:
+def _compare(given: argparse.Namespace, agents: list[str] | None, seeds: list[int], **more: Any) -> int:
     from adc_gym.experiments.compare import compare
 
     settings = options.settings_from(given) | options.sweep_options_from(given) | more

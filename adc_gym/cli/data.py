@@ -2,10 +2,9 @@
 
 import argparse
 from collections.abc import Iterable
-from dataclasses import replace
 from typing import Any
 
-from adc_gym.cli.options import comma_list, names_help
+from adc_gym.cli.options import add_metric, comma_list, names_help, settings_from
 from adc_gym.errors import InputError
 
 
@@ -56,8 +55,11 @@ def add_task_options(parser: argparse.ArgumentParser) -> None:
     )
     group.add_argument("--data-dir", help="where named data sets are kept (default: $ADC_DATA_DIR or ~/.cache/adc-gym)")
     group.add_argument(
-        "--model", help="cnn, plain-cnn, mlp, linear, a pretrained backbone, a detector, or module:attribute"
+        "--model",
+        help="head, cnn, plain-cnn, mlp, linear, a pretrained backbone, a detector, or module:attribute for a network "
+        "or a scikit-learn estimator (default: cnn for small images, else head)",
     )
+    add_metric(group)
     group.add_argument("--prices", type=prices, help="SOURCE=PRICE,... per label; others cost 1")
     add_data_options(parser.add_argument_group("with --data"), _DATA)
 
@@ -69,8 +71,10 @@ def add_data_options(parser: Any, names: Iterable[str]) -> None:
 
 def task_from(arguments: argparse.Namespace) -> Any:
     """Builds the task and prints what was understood."""
+    from adc_gym.envs.settings import read_request
+
     given = {name: value for name, value in vars(arguments).items() if name in _DATA and value is not None}
-    changes = {"model": arguments.model, "prices": arguments.prices}
+    changes = {"model": arguments.model, "metric": arguments.metric, "prices": arguments.prices}
     if arguments.data:
         task = _own_task(arguments.data, arguments.device, given, changes)
     else:
@@ -79,8 +83,7 @@ def task_from(arguments: argparse.Namespace) -> Any:
         changes["image_size"] = given.pop("image_size", None)
         refuse(given, "needs --data")
         task = load_task(arguments.task or "generated", arguments.data_dir, device=arguments.device, **changes)
-    paper = getattr(task, "paper", {}) if arguments.protocol == "paper" else {}
-    print((replace(task, model=paper["model"]) if "model" in paper else task).describe(), end="\n\n", flush=True)
+    print(read_request(task, settings_from(arguments)).task.describe(), end="\n\n", flush=True)
     return task
 
 

@@ -28,7 +28,7 @@ _SETTINGS: dict[str, tuple[type, str]] = {
     "budget": (float, "all labels, the warm-up included; in money if sources have prices"),
     "protocol": (str, "paper: the paper's schedule, model and update rule"),
     "update": (str, "the update rule that all runs share; see docs/agents.md"),
-    "picker": (str, f"which items of the chosen source: {names_help('picker')} (default: random)"),
+    "picker": (str, f"which items of the chosen source: {names_help('picker')} (default: diverse)"),
     "updates": (int, "gradient steps in all"),
     "learning_rate": (float, "in place of the update rule's own"),
     "batch_size": (int, "items per gradient step"),
@@ -55,6 +55,14 @@ def add_settings(parser: argparse.ArgumentParser, names: tuple[str, ...] = tuple
 
 def settings_from(arguments: argparse.Namespace) -> dict[str, Any]:
     return {name: value for name, value in vars(arguments).items() if name in _SETTINGS}
+
+
+def add_metric(parser: Any) -> None:
+    parser.add_argument(
+        "--metric",
+        help="accuracy, balanced-accuracy, macro-f1, auc, recall:CLASS, f1:CLASS, rmse or mae (default: accuracy, or "
+        "balanced-accuracy where one class dominates; rmse for numbers)",
+    )
 
 
 def add_seeds(parser: argparse.ArgumentParser) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 
 from adc_gym.cli import data, options
 from adc_gym.cli.compare import report
-from adc_gym.experiments import POOL_SETTINGS
+from adc_gym.experiments import POOL_SETTINGS, USUAL_ROUNDS
 
 
 def add_commands(commands: Any) -> None:
@@ -13,7 +13,7 @@ def add_commands(commands: Any) -> None:
     pickers = f"rambo, {options.names_help('picker')} (default: random, and one that suits the task)"
     parser.add_argument("--pickers", type=options.comma_list(str), help=pickers)
     parser.add_argument("--initial", type=int, help="random labels to start with (default: a tenth of the budget)")
-    parser.add_argument("--rounds", type=int, default=3, help="(default: %(default)s)")
+    parser.add_argument("--rounds", type=int, default=USUAL_ROUNDS, help="(default: %(default)s)")
     options.add_seeds(parser)
     data.add_task_options(parser)
     options.add_settings(parser, POOL_SETTINGS)

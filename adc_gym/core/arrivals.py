@@ -4,12 +4,17 @@ from collections.abc import Callable
 
 import numpy as np
 
-from adc_gym.core.source_index import count_probes, is_probe, skip_probes
+from adc_gym.core.source_index import is_probe
 from adc_gym.core.state import Stateful
+from adc_gym.data.encoders import TableEncoder
 from adc_gym.data.split import shuffle_by_source
 
 _CANDIDATES_PER_PICK = 32
 _LEAST_CANDIDATES = 128
+_SEEN_PER_LABEL = 8
+_LEAST_SEEN = 1000  # Per source.
+_ENCODED_PHOTOGRAPHS_PER_LABEL = 4
+_LEAST_ENCODED_PHOTOGRAPHS = 1000  # In all.
 
 Choose = Callable[[np.ndarray, int], np.ndarray]
 
@@ -19,10 +24,17 @@ def shortlist_size(count: int) -> int:
     return max(_CANDIDATES_PER_PICK * count, _LEAST_CANDIDATES)
 
 
-class Arrivals(Stateful):
-    """A random order per source, as indices into the pool. A picker may move items forward, but never a probe.
+def window_size(num_labels: int, num_sources: int, encoder: object) -> int:
+    """How many of each source's unsold items are looked at. So the cost follows the budget, and not the pool."""
+    if getattr(encoder, "backbone", None) and not isinstance(encoder, TableEncoder):
+        size = max(_ENCODED_PHOTOGRAPHS_PER_LABEL * num_labels, _LEAST_ENCODED_PHOTOGRAPHS) // num_sources
+        return max(size, _LEAST_CANDIDATES)
+    return max(_SEEN_PER_LABEL * num_labels // num_sources, _LEAST_SEEN)
 
-    So the probes stay a random sample of the source, however many hard items have been picked out of it.
+
+class Arrivals(Stateful):
+    """A random order per source, as indices into the pool. A picker may move items forward, but never a probe, if there
+    are any. So the probes stay a random sample of the source, however many hard items have been picked out of it.
 
     Attributes:
         reserved: The items that are not for sale: the last `num_reserved` of each source.
@@ -41,15 +53,21 @@ class Arrivals(Stateful):
     def next(self, source: int, num_sold: int, amount: int) -> np.ndarray:
         return self._orders[source][num_sold : num_sold + amount]
 
-    def pick(self, source: int, num_sold: int, amount: int, choose: Choose, rng: np.random.Generator) -> None:
-        """Fill the next places that are not probes with `choose(candidates, count)` from a sample of the source."""
+    def firsts(self, count: int) -> np.ndarray:
+        """That many of each source's items, or all that it has."""
+        return np.concatenate([order[:count] for order in self._orders])
+
+    def pick(
+        self, source: int, places: np.ndarray, choose: Choose, rng: np.random.Generator, *, window: int, probes: bool
+    ) -> None:
+        """Fill the next `places` with `choose(candidates, count)` from a sample of the next `window` unsold items."""
         order = self._orders[source]
-        places = np.arange(num_sold, num_sold + amount)
-        places = places[~is_probe(places)]
-        first = num_sold - count_probes(num_sold)
-        num_open = len(order) - count_probes(len(order)) - first
-        num_offered = min(shortlist_size(len(places)), num_open)
-        offered = skip_probes(first + rng.choice(num_open, num_offered, replace=False))
+        open_places = np.arange(places[0], min(places[0] + max(window, 2 * len(places)), len(order)))
+        if probes:
+            places = places[~is_probe(places)]
+            open_places = open_places[~is_probe(open_places)]
+        num_offered = min(shortlist_size(len(places)), len(open_places))
+        offered = open_places[rng.choice(len(open_places), num_offered, replace=False)]
         picked = offered[choose(order[offered], len(places))]
         picked_items = order[picked]
         vacated = np.setdiff1d(picked, places)

@@ -77,13 +77,13 @@ class Collection(Stateful):
         return self.take(int(self.index.starts[source]) + places)
 
     def training_items(self) -> tuple[Tensor, Tensor, Tensor]:
-        """The inputs, labels and sources of all items but any that are held out, on the CPU."""
+        """The inputs, labels and sources of all items but any that are held out."""
         places = ragged_range(self.index.counts)
         sources = np.arange(len(self.index.counts)).repeat(self.index.counts)
         kept = ~is_probe(places) if self.index.hold_out_probes else slice(None)
         positions = self.index.starts[sources] + places
         inputs, labels = self.take(torch.from_numpy(positions[kept]).to(self.device))
-        return inputs.cpu(), labels.cpu(), torch.from_numpy(sources[kept])
+        return inputs, labels, torch.from_numpy(sources[kept]).to(self.device)
 
     def as_bought(self) -> "Collection":
         """A view of the same items in which none is held out or doubted."""

@@ -7,7 +7,7 @@ from adc_gym.data.split import Split, as_tensor
 
 
 class PoolView:
-    """The inputs and sources of a pool's items. It holds no reference to a label.
+    """The inputs and sources of a pool's items. No method leads to a label.
 
     Attributes:
         ids: Each item's id in the data set.

@@ -1,11 +1,14 @@
 """Which pretrained model a data set starts from when the user names none."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
+from torch import Tensor
 
+from adc_gym.data.array_images import are_pixels, is_image
 from adc_gym.data.backbones import ENGLISH_MINILM, MULTILINGUAL_MINILM, SIGLIP, backbone_device, is_cpu
-from adc_gym.data.encoders import LARGEST_DEFAULT_SIDE, joined_text, typical_size
+from adc_gym.data.encoders import LARGEST_DEFAULT_SIDE, ImageEncoder, TableEncoder, joined_text, typical_size
 from adc_gym.data.language import is_english
 from adc_gym.data.tables import Table
 from adc_gym.errors import require_count
@@ -27,12 +30,23 @@ def default_backbone(
     if images:
         if _are_small(table.rows(pool_rows), images[0], image_size):
             return None
-        return PHOTOGRAPHS_ON_CPU if is_cpu(backbone_device(device)) else PHOTOGRAPHS_ON_GPU
+        return _for_photographs(device)
     texts = [name for name, kind in kinds.items() if kind == "text"]
     if texts:
         sample = np.random.default_rng(0).permutation(pool_rows)[:_NUM_SAMPLED_TEXTS]
         return ENGLISH_MINILM if is_english(list(joined_text(table.rows(sample), texts))) else MULTILINGUAL_MINILM
     return None
+
+
+def photograph_backbone(inputs: Tensor, device: str | None) -> str | None:
+    """The same for a batch from an array or a Dataset. Floats outside [0, 1] were scaled for some other model."""
+    if not is_image(inputs) or inputs.shape[2:].numel() <= LARGEST_DEFAULT_SIDE**2 or not are_pixels(inputs):
+        return None
+    return _for_photographs(device)
+
+
+def _for_photographs(device: str | None) -> str:
+    return PHOTOGRAPHS_ON_CPU if is_cpu(backbone_device(device)) else PHOTOGRAPHS_ON_GPU
 
 
 def _are_small(pool: Table, column: str, image_size: int | None) -> bool:
@@ -41,3 +55,12 @@ def _are_small(pool: Table, column: str, image_size: int | None) -> bool:
         if image_size <= LARGEST_DEFAULT_SIDE:
             return True
     return bool(typical_size(pool, column).prod() <= LARGEST_DEFAULT_SIDE**2)
+
+
+def with_backbone(
+    encoder: ImageEncoder | TableEncoder, backbone: str | None, *, with_characters: bool
+) -> ImageEncoder | TableEncoder:
+    """The multilingual model knows few languages well, so the head also gets the text's character n-grams."""
+    if isinstance(encoder, TableEncoder):
+        return replace(encoder, backbone=backbone, characters=with_characters and backbone == MULTILINGUAL_MINILM)
+    return replace(encoder, backbone=backbone)

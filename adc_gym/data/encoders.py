@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
+from adc_gym.data.array_images import ArrayImages
 from adc_gym.data.cells import to_codes, to_days, to_numbers, to_text
 from adc_gym.data.class_names import readable_names
 from adc_gym.data.feature_rows import FeatureRows, feature_width
@@ -97,13 +98,7 @@ class ImageEncoder:
 
         None unless the backbone is an image-text model and the names say something.
         """
-        names = readable_names(class_names)
-        if not self.backbone or names is None:
-            return None
-        backbone = ImageBackbone(self.backbone, device)
-        if not backbone.reads_names:
-            return None
-        return FeatureRows(NameBackbone(backbone), names)[np.arange(len(names))]
+        return _image_name_features(self.backbone, class_names, device)
 
 
 @dataclass(frozen=True)
@@ -256,12 +251,30 @@ class _Vectors:
 
 @dataclass(frozen=True)
 class ArrayEncoder:
-    """Brings images given as (n, H, W) or (n, H, W, C) into the shape (n, C, H, W), as a view."""
+    """Gives images of the `layout` HW, HWC or CHW in the shape (n, C, H, W), as a view, or a backbone's features."""
 
     layout: str
+    backbone: str | None = None
 
-    def encode(self, array: Any) -> Any:
-        return array[:, None] if self.layout == "HW" else array.swapaxes(1, 3).swapaxes(2, 3)
+    def encode(self, array: Any, device: str | None = None) -> Any:
+        if self.layout == "HW":
+            array = array[:, None]
+        elif self.layout == "HWC":
+            array = array.swapaxes(1, 3).swapaxes(2, 3)
+        return FeatureRows(ImageBackbone(self.backbone, device), ArrayImages(array)) if self.backbone else array
+
+    def name_features(self, class_names: Sequence[object], device: str | None) -> np.ndarray | None:
+        return _image_name_features(self.backbone, class_names, device)
+
+
+def _image_name_features(model: str | None, class_names: Sequence[object], device: str | None) -> np.ndarray | None:
+    names = readable_names(class_names)
+    if not model or names is None:
+        return None
+    backbone = ImageBackbone(model, device)
+    if not backbone.reads_names:
+        return None
+    return FeatureRows(NameBackbone(backbone), names)[np.arange(len(names))]
 
 
 ColumnEncoder = ImageEncoder | TableEncoder | QuestionEncoder

@@ -52,10 +52,15 @@ class FeatureRows:
         self._items = items
         self._cache = FeatureCache(backbone.name, backbone.identity)
         self._arithmetic = f"{torch.device(backbone.device).type} {backbone.dtype} ".encode()
-        width = _width(backbone, self._cache)
+        self._is_open = False
+
+    def _open(self) -> None:
+        """Not before the first row is wanted: a task that ends up with a network of its own needs no backbone."""
+        width = _width(self._backbone, self._cache)
         folder = tempfile.mkdtemp(prefix="adc-gym-")
         weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
-        num_rows = max(len(items), 1)
+        self._is_open = True
+        num_rows = max(len(self._items), 1)
         self._features = np.memmap(Path(folder, "features"), np.float32, "w+", shape=(num_rows, width))
         self._filled = np.memmap(Path(folder, "filled"), np.bool_, "w+", shape=(num_rows,))
 
@@ -64,6 +69,8 @@ class FeatureRows:
         return self
 
     def __getitem__(self, ids: np.ndarray) -> np.ndarray:
+        if not self._is_open:
+            self._open()
         missing = np.unique(ids[~self._filled[ids]])
         if len(missing):
             self._fill(missing)

@@ -1,5 +1,6 @@
 """An episode on real data: a pool whose labels are hidden until bought."""
 
+from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from functools import cached_property
 from typing import Any
@@ -7,16 +8,19 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from adc_gym.core.arrivals import Arrivals
+from adc_gym.core.arrivals import Arrivals, window_size
 from adc_gym.core.collection import Collection, Items
 from adc_gym.core.observation import LOSS_LIMIT
 from adc_gym.core.randomness import PrivateRandomness, draw_seed
 from adc_gym.data.split import Split
-from adc_gym.envs.settings import Settings
+from adc_gym.envs.settings import Settings, open_ledger
 from adc_gym.envs.simulation import Simulation
 from adc_gym.errors import InputError
+from adc_gym.estimates.estimators import Estimator
+from adc_gym.estimates.pool import PoolEstimator
+from adc_gym.learners.base import Recipe
 from adc_gym.learners.reading import candidates_of, source_scores
-from adc_gym.learners.trainer import brief_updates, start_learner, trial
+from adc_gym.learners.trainer import brief_updates, learner_class, start_learner, trial
 from adc_gym.picking.candidates import apply_picker, get_picker
 from adc_gym.tasks.task import Task
 
@@ -45,11 +49,12 @@ class DataSimulation(Simulation):
         self._picker_rng = np.random.default_rng([self.estimator_seed, 1])
         self.arrivals = Arrivals(task.pool.sources, task.sizes, self.num_reserved(task, settings), rng)
         self._reward_score = 0.0
+        num_labels = open_ledger(task, settings.budget).most_labels()
+        self._window = window_size(num_labels, len(task.source_names), task.encoder)
+        recipe = settings.recipe(task, task.pool.subset(np.sort(self.arrivals.firsts(self._window))))
         with self.randomness():
             self.collection = Collection(task.sizes, settings.device, hold_out_probes=settings.estimator == "held-out")
-            for source in np.flatnonzero(warm_up).tolist():
-                self._collect(source, int(warm_up[source]))
-            self.learner = start_learner(settings.recipe(task), self.collection, settings.updates, learner_seed)
+            self._warm_up(recipe, warm_up, learner_seed)
             if settings.reward:
                 self.reward_split = task.pool.subset(self.arrivals.reserved).loaded(settings.device)
                 self._reward_score = self._worst_reward_score()
@@ -65,6 +70,13 @@ class DataSimulation(Simulation):
             )
         return sizes
 
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"objective": self.learner.objective_state()}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        super().load_state_dict(state)
+        self.learner.load_objective_state(state["objective"])
+
     def randomness(self) -> AbstractContextManager[object]:
         return self._randomness.active()
 
@@ -72,7 +84,9 @@ class DataSimulation(Simulation):
         source = int(sources[0])
         amount = int(amounts[0])
         if self.settings.picker != "random":
-            self.arrivals.pick(source, self._num_sold(source), amount, self._choose, self._picker_rng)
+            places = self._num_sold(source) + np.arange(amount)
+            probes = self.settings.needs_probes
+            self.arrivals.pick(source, places, self._choose, self._picker_rng, window=self._window, probes=probes)
         self._collect(source, amount)
 
     def reward(self) -> np.ndarray:
@@ -95,6 +109,25 @@ class DataSimulation(Simulation):
 
     def trial(self, train: Items, check: Items, seed: int) -> np.ndarray:
         return trial(self.learner.recipe, train, check, brief_updates(self.settings.updates), seed)
+
+    def make_estimator(self) -> Estimator:
+        pool = self.learner.recipe.pool
+        if self.settings.estimator == "pool" and pool is not None:
+            return PoolEstimator(pool, np.random.default_rng(self.estimator_seed))
+        return super().make_estimator()
+
+    def _warm_up(self, recipe: Recipe, amounts: np.ndarray, seed: int) -> None:
+        """The first items are picked too, if the learner can describe items before it has a label."""
+        sources = np.flatnonzero(amounts)
+        if learner_class(recipe.model).starts_without_labels:
+            self.learner = start_learner(recipe, self.collection, self.settings.updates, seed)
+            for source in sources:
+                self.deliver(np.array([source]), amounts[[source]])
+            self.learner.step(sources[:1], 0)
+        else:
+            for source in sources.tolist():
+                self._collect(source, int(amounts[source]))
+            self.learner = start_learner(recipe, self.collection, self.settings.updates, seed)
 
     def _aside(self) -> AbstractContextManager[object]:
         """A generator of its own, so that looking never changes the episode."""

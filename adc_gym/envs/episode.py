@@ -68,7 +68,8 @@ class Episodes(Stateful):
         self.evidence = FreshEvidence(self.ledger.counts.shape, num_classes, doubts_labels=settings.update.robust)
         self._estimator = self.simulation.make_estimator()
         with self.simulation.randomness():
-            self._score_new_items(np.arange(self.ledger.counts.size), self.ledger.counts.ravel())
+            if self.learner.starts_untrained:
+                self._score_new_items(np.arange(self.ledger.counts.size), self.ledger.counts.ravel())
             self._estimate = self._estimator.estimate(self.learner, self.evidence)
 
     def step(self, actions: np.ndarray) -> np.ndarray:
@@ -84,7 +85,7 @@ class Episodes(Stateful):
                     simulation.deliver(sources, amounts)
                     self._score_new_items(sources, amounts)
             self.steps_done += 1
-            simulation.learner.learn(sources, self.settings.updates_in_step(self.steps_done))
+            simulation.learner.step(sources, self.settings.updates_in_step(self.steps_done))
             rewards = simulation.reward()
             self._estimate = self._estimator.estimate(simulation.learner, self.evidence)
         return rewards
@@ -100,5 +101,5 @@ class Episodes(Stateful):
         if not self._estimator.reads_log and not self.settings.update.robust:
             return
         owners, places = self.learner.collection.index.newest(sources, amounts)
-        random = is_probe(places) | (self.settings.picker == "random")
+        random = (is_probe(places) & self.settings.needs_probes) | (self.settings.picker == "random")
         self.evidence.score_new_items(self.learner, owners, places, random)

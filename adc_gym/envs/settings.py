@@ -9,7 +9,7 @@ from adc_gym.core.ledger import Ledger, price_list
 from adc_gym.core.schedule import Schedule, plan_schedule
 from adc_gym.errors import InputError, require_choice, require_count
 from adc_gym.estimates.estimators import ESTIMATORS
-from adc_gym.learners.training import RULE_KEYWORDS, Training, choose_rule, pace_of, without_none
+from adc_gym.learners.training import RULE_KEYWORDS, Training, choose_rule, pace_of, suited_to, without_none
 from adc_gym.money import to_units
 from adc_gym.picking.candidates import Picker, get_picker
 from adc_gym.tasks.task import AnyTask
@@ -38,6 +38,11 @@ class Settings(Schedule, Training):
             raise InputError("rambo picks from a whole pool (adc pool), or chooses sources as an agent (--agent rambo)")
         get_picker(self.picker)
 
+    @property
+    def needs_probes(self) -> bool:
+        """Picked items are harder than their source, so most estimators count only those that arrive at random."""
+        return self.picker != "random" and self.estimator not in ("pool", "none")
+
 
 class Request(NamedTuple):
     """A task under a protocol, the settings asked for, and the defaults for the others."""
@@ -54,7 +59,7 @@ def open_ledger(task: AnyTask, budget: float) -> Ledger:
 def configure(task: AnyTask, **keywords: Any) -> tuple[AnyTask, Settings]:
     """Check the keywords and fill in those left out or None: from the protocol, else from the task."""
     task, asked, defaults = read_request(task, keywords)
-    rule = choose_rule(defaults, asked)
+    rule = choose_rule(task, defaults, asked)
     chosen = {**defaults, **asked}
     budget = chosen.get("budget", task.budget)
     schedule = plan_schedule(
@@ -64,6 +69,13 @@ def configure(task: AnyTask, **keywords: Any) -> tuple[AnyTask, Settings]:
         thaw_at=rule.thaw_at,
         **{name: int(chosen[name]) for name in _OF_SCHEDULE if name in chosen},
     )
+    # The papers' methods, and their theory, take items at random.
+    follows_a_paper = "protocol" in asked or rule.mixture == "chosen"
+    chosen.setdefault("picker", "random" if follows_a_paper else task.objective.default_picker)
+    if chosen.get("estimator") == "pool" and (
+        follows_a_paper or task.sources_are_labels or not task.objective.has_beliefs
+    ):
+        chosen["estimator"] = "fresh"
     settings = Settings(
         **asdict(schedule),
         **{name: chosen[name] for name in _PASSED_ON if name in chosen},
@@ -82,6 +94,7 @@ def read_request(task: AnyTask, keywords: Mapping[str, Any]) -> Request:
     for name in asked.keys() & _COUNTS:
         require_count(name, asked[name])
         asked[name] = int(asked[name])
+    task = suited_to(task, asked)
     if "protocol" not in asked:
         return Request(task, asked, task.defaults)
     require_choice("protocol", asked["protocol"], ["paper"])

@@ -68,8 +68,7 @@ class Simulation(Stateful, ABC):
             return Fresh()
         return Rescoring(
             np.random.default_rng(self.estimator_seed),
-            # Picked items are harder than their source, so they must not count.
-            probes_only=settings.picker != "random" or settings.estimator == "held-out",
+            probes_only=settings.needs_probes or settings.estimator == "held-out",
             refresh_every=settings.refresh_every,
             subset_size=settings.subset_size,
         )

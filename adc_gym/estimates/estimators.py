@@ -7,7 +7,7 @@ from adc_gym.core.state import Stateful
 from adc_gym.estimates.fresh import FreshEvidence
 from adc_gym.learners.base import Learner
 
-ESTIMATORS = ("empirical", "fresh", "held-out", "none")
+ESTIMATORS = ("empirical", "fresh", "held-out", "pool", "none")
 
 
 class Estimator(Stateful):

@@ -54,4 +54,6 @@ class Rescoring(Estimator):
         values = (difficulties if held_out else losses).float().cpu().numpy()
         weights = learner.objective.emphasis(labels, learner.collection.labels).cpu().numpy()
         total_weights = np.bincount(sources, weights, len(counts))
-        return Estimate(np.bincount(sources, weights * values, len(counts)) / np.where(support, total_weights, 1), support)
+        return Estimate(
+            np.bincount(sources, weights * values, len(counts)) / np.where(support, total_weights, 1), support
+        )

@@ -1,5 +1,6 @@
 """Running agents, comparing them, and keeping the results."""
 
+USUAL_ROUNDS = 3
 POOL_SETTINGS = (
     "budget",
     "protocol",

@@ -1,5 +1,6 @@
 """The state of a run that is under way, so that one that is killed can go on."""
 
+import logging
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -7,7 +8,8 @@ from typing import Any
 
 from safetensors import SafetensorError
 
-from adc_gym.core.state import Unstorable, from_bytes, to_bytes
+from adc_gym.core.state import Unstorable
+from adc_gym.core.storage import from_bytes, to_bytes
 from adc_gym.files import write_atomically
 
 LEAST_SECONDS_APART = 30.0
@@ -42,7 +44,8 @@ class Checkpoint:
             return
         try:
             content = to_bytes(get_state() | {"identity": self._identity})
-        except Unstorable:  # Such a run starts again if it is killed.
+        except Unstorable as error:
+            logging.getLogger(__name__).warning("This run keeps no checkpoint, since %s", error)
             self._due = float("inf")
             return
         self._file.parent.mkdir(parents=True, exist_ok=True)

@@ -9,24 +9,30 @@ from typing import Any, TypeVar
 from adc_gym.agents import AgentSpec
 from adc_gym.core.devices import choose_device
 from adc_gym.data.boxes.export import FORMATS
+from adc_gym.envs.settings import configure
 from adc_gym.errors import InputError, RunFailed, RunFailedWarning, require_choice, require_count
+from adc_gym.experiments import POOL_SETTINGS, USUAL_ROUNDS
 from adc_gym.experiments.comparison import Comparison
 from adc_gym.experiments.executors import Failure, Job
 from adc_gym.experiments.export import export_collected, require_boxes
 from adc_gym.experiments.folder import run_name
 from adc_gym.experiments.loop import AgentRun
+from adc_gym.experiments.pool_run import PoolRun
 from adc_gym.experiments.result import Result
 from adc_gym.experiments.sweep import sweep
+from adc_gym.learners.training import suited_to, takes_no_rule
 from adc_gym.names import name_of
 from adc_gym.tasks.loading import load_task
-from adc_gym.tasks.task import AnyTask
+from adc_gym.tasks.task import AnyTask, Task
 
 T = TypeVar("T")
+_OVER_POOL = "pool-"
+_ROUNDS_OF_REFITTING = 8  # A network trains anew in each round, so it gets fewer.
 
 
 def compare(
     task: str | AnyTask = "generated",
-    agents: Sequence[AgentSpec] | Mapping[str, AgentSpec] = ("equal", "ucb", "default"),
+    agents: Sequence[AgentSpec] | Mapping[str, AgentSpec] | None = None,
     *,
     seeds: Iterable[int] = (0, 1, 2),
     budgets: Iterable[float] | None = None,
@@ -45,6 +51,8 @@ def compare(
     Args:
         task: A built-in name, `module:attribute` or a task.
         agents: Names, agents or their factories; a mapping also gives each its name in the results.
+            `pool-margin`, or another picker after `pool-`, picks from the whole pool in place of an agent.
+            By default an equal random split, that, and `default`.
         seeds: Runs at one seed share starting weights and each source's order of arrival.
         budgets: Several budgets instead of `budget`, with a complete run at each.
         target: With `budgets`, the worst-source score for which the report gives the labels needed.
@@ -59,24 +67,18 @@ def compare(
     """
     if budgets is not None and settings.get("budget") is not None:
         raise InputError("give either budget or budgets")
-    seeds, settings["device"] = checked_seeds(seeds), pinned_device(settings.get("device"), ray)
+    seeds = checked_seeds(seeds)
+    settings["device"] = pinned_device(settings.get("device"), ray)
+    loaded = suited_to(load_task(task, data_dir, device=settings["device"]), settings)
+    lineup = named(_usual_lineup(loaded, settings) if agents is None else agents)
     jobs = [
-        AgentRun(name, agent, seed, settings | {"budget": budget}, retrain)
+        _job(loaded, name, agent, seed, settings | {"budget": budget}, retrain)
         for budget in ([settings.get("budget")] if budgets is None else dict.fromkeys(budgets))
         for seed in seeds
-        for name, agent in named(agents).items()
+        for name, agent in lineup.items()
     ]
     shared = settings | {"retrain": retrain or None}
-    comparison = gather(
-        load_task(task, data_dir, device=settings["device"]),
-        jobs,
-        shared,
-        out=out,
-        export=export,
-        workers=workers,
-        ray=ray,
-        progress=progress,
-    )
+    comparison = gather(loaded, jobs, shared, out=out, export=export, workers=workers, ray=ray, progress=progress)
     return replace(comparison, target=target)
 
 
@@ -84,6 +86,22 @@ def run(task: str | AnyTask = "generated", agent: AgentSpec = "default", *, seed
     """One episode. Takes the options of `compare`."""
     comparison = compare(task, [agent], seeds=[seed], **options)
     return comparison.asked[0]
+
+
+def _usual_lineup(task: AnyTask, settings: Mapping[str, Any]) -> list[str]:
+    """Ours beside what a user would do otherwise. The paper's setting has no pool method, so there its UCB runs."""
+    _, complete = configure(task, **{**settings, "device": "cpu", "reward": False})
+    if settings.get("protocol") or complete.update.mixture == "chosen" or not isinstance(task, Task):
+        return ["equal", "ucb", "default"]
+    return ["equal", _OVER_POOL + task.objective.usual_picker, "default"]
+
+
+def _job(task: AnyTask, name: str, agent: AgentSpec, seed: int, settings: Mapping[str, Any], retrain: bool) -> Job:
+    if not isinstance(agent, str) or not agent.startswith(_OVER_POOL):
+        return AgentRun(name, agent, seed, settings, retrain)
+    rounds = _ROUNDS_OF_REFITTING if takes_no_rule(task) else USUAL_ROUNDS
+    keywords = {setting: settings[setting] for setting in POOL_SETTINGS if setting in settings}
+    return PoolRun(name, agent.removeprefix(_OVER_POOL), seed, None, rounds, keywords)
 
 
 def gather(

@@ -5,15 +5,18 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from adc_gym.experiments.executors import Failure
 from adc_gym.experiments.findings import control_of, paired_difference, spending_to_reach, verdict
-from adc_gym.experiments.result import Result
+from adc_gym.experiments.result import Result, worst_and_mean
 from adc_gym.experiments.statistics import interval
-from adc_gym.tasks.task import AnyTask
+from adc_gym.learners.reading import split_scores
+from adc_gym.tasks.task import AnyTask, Task
 
 _MOST_SOURCES_SHOWN = 20
+_MOST_KNOWN_LABELS = 100_000
 
 
 @dataclass(frozen=True, repr=False)
@@ -55,7 +58,28 @@ class Comparison:
             parts += [f"{heading}\n{self._scores(runs)}", self._differences(runs), self._sources(runs)]
         if self.table["budget"].nunique() > 1 or self.target is not None:
             parts.append(self.labels_needed(self.target))
-        return "\n\n".join(filter(None, parts + self._remarks()))
+        return "\n\n".join(filter(None, [*parts, self._constant(), *self._remarks()]))
+
+    @cached_property
+    def constant(self) -> tuple[float, float] | None:
+        """The worst and the mean test score of always giving the pool's best single answer, if it has one."""
+        task = self.task
+        if not isinstance(task, Task):  # Its model starts from zero, which is the best constant.
+            starts = pd.DataFrame([result.curve[0] for result in self.results])
+            return starts["worst"].mean(), starts["mean"].mean()
+        known = task.pool.take_labels(np.arange(len(task.pool))[:: len(task.pool) // _MOST_KNOWN_LABELS + 1])
+        outputs = task.objective.constant_outputs(known, task.test.take_labels(np.arange(len(task.test))))
+        if outputs is None:
+            return None
+        return worst_and_mean(split_scores(task.objective, outputs, task.test, len(task.source_names)), task.metric)
+
+    def _constant(self) -> str:
+        if self.constant is None:
+            return ""
+        worst, mean = self.constant
+        return (
+            f"A constant answer scores {worst:{self._style}} on its worst source and {mean:{self._style}} on average."
+        )
 
     def labels_needed(self, target: float | None = None) -> str:
         """What each agent has to spend to reach a worst-source score, from complete runs at each budget."""
@@ -88,7 +112,9 @@ class Comparison:
         rows = {}
         for agent, own in runs.groupby("agent", sort=False):
             columns = [name for name in ["worst", "mean", "regret", "retrained_worst", "retrained_mean"] if name in own]
-            rows[agent] = {name: f"{interval(own[name]):{self._style}}" for name in columns}
+            rows[agent] = {
+                name: format(interval(own[name]), self._style) if own[name].notna().any() else "" for name in columns
+            }
             rows[agent] |= {name: f"{own[name].mean():.6g}" for name in ["labels", "spent"]}
             rows[agent] |= {"seconds": f"{own['seconds'].mean():.1f}", "seeds": str(len(own))}
         return pd.DataFrame(rows).T.to_string()

@@ -83,7 +83,7 @@ def in_processes(
         name: joblib.delayed(attempt)(
             name, job, task, threads, checkpoints.get(name), index % num_gpus if num_gpus else None
         )
-        for index, (name, job) in enumerate(jobs.items())
+        for index, (name, job) in enumerate(_seeds_in_turn(jobs))
     }
     with joblib.parallel_config("loky", inner_max_num_threads=threads):
         while calls:
@@ -103,6 +103,12 @@ def in_processes(
                         yield joblib.Parallel(workers)([calls.pop(name)])[0]
                     except BrokenProcessPool as error:
                         yield name, Failure.of(name, error)
+
+
+def _seeds_in_turn(jobs: Mapping[str, Job]) -> list[tuple[str, Job]]:
+    """Runs at one seed look at the same items. Started together, each would have a backbone encode them all."""
+    names = [job.name for job in jobs.values()]
+    return sorted(jobs.items(), key=lambda entry: names.index(entry[1].name))
 
 
 def on_ray(task: AnyTask, jobs: Mapping[str, Job], threads: int, address: str, *, gpu: bool) -> Iterator[Outcome]:

@@ -17,7 +17,7 @@ from torch.nn.parameter import is_lazy
 import adc_gym.agents
 from adc_gym.data.split import Split
 from adc_gym.tasks.generated import GeneratedTask
-from adc_gym.tasks.models import Architecture
+from adc_gym.tasks.models import Architecture, OwnEstimator
 from adc_gym.tasks.task import AnyTask
 
 # Their code is covered by the versions in settings.json, or is none of the experiment's business.
@@ -31,11 +31,19 @@ def describe_task(task: AnyTask) -> dict[str, Any]:
         "name": task.name,
         "sources": dict(zip(task.source_names, task.sizes.tolist(), strict=True)),
         "prices": {name: float(price) for name, price in task.prices.items()},
-        "model": asdict(task.model) if isinstance(task.model, Architecture) else describe_code(task.model),
+        "model": _describe_model(task.model),
         "loss": describe_code(task.objective.loss),
         "score": describe_code(task.metric),
         "data": joblib.hash([_contents(task.pool), _contents(task.test), repr(task.encoder)]),
     }
+
+
+def _describe_model(model: Any) -> Any:
+    if isinstance(model, Architecture):
+        return asdict(model)
+    if isinstance(model, OwnEstimator):
+        return joblib.hash(model.source)
+    return describe_code(model)
 
 
 @cache

@@ -3,7 +3,7 @@
 import copy
 import time
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from adc_gym.experiments.executors import Advance
 from adc_gym.experiments.fingerprint import describe_code
 from adc_gym.experiments.result import Result, curve_point, make_result, worst_and_mean
 from adc_gym.learners.reading import source_scores
-from adc_gym.learners.saved import ModelFiles, model_files
+from adc_gym.learners.saved import ModelFiles, check_savable, model_files
 from adc_gym.learners.trainer import train_from_scratch
 from adc_gym.learners.training import plan_training, without_none
 from adc_gym.money import UNIT
@@ -27,7 +27,7 @@ from adc_gym.picking.candidates import get_picker
 from adc_gym.tasks.task import AnyTask, require_data
 
 CURVE_POINTS = 10
-_AGENTS_MAY_SET = ("estimator", "refresh_every", "subset_size")
+_AGENTS_MAY_SET = ("picker", "estimator", "refresh_every", "subset_size")
 _RETRAINING_NEEDS_DATA = "retraining needs a task on data; the generated task reports exact regret"
 
 
@@ -36,7 +36,8 @@ def begin(env: AdaptiveCollectEnv, agent: Agent, seed: int) -> None:
     episodes = env.episodes
     rng = np.random.default_rng([seed, 1])  # A stream apart from the environment's.
     view = EpisodeView(episodes.simulation)
-    start_agent(agent, Context(env.num_sources, env.settings.steps, episodes.ledger.prices / UNIT, rng, view))
+    prices = episodes.ledger.prices / UNIT
+    start_agent(agent, Context(env.num_sources, env.settings.steps, prices, rng, view, env.settings.estimator))
 
 
 def play_on(env: AdaptiveCollectEnv, agent: Agent) -> Iterator[int]:
@@ -64,6 +65,7 @@ class MeasuredEpisode:
         start = time.perf_counter()
         begin(env, agent, seed)
         self.seconds = time.perf_counter() - start
+        check_savable(env.task, env.episodes.learner)
         self._measure()
 
     def finish(self, advance: Advance, checkpoint: Checkpoint | None) -> None:
@@ -168,7 +170,9 @@ class AgentRun:
         collection = env.episodes.learner.collection.as_bought()
         asked = {"updates": settings.updates, "precision": settings.precision, "device": settings.device}
         training = plan_training(task, len(collection), asked)
-        learner = train_from_scratch(training.recipe(task), collection, training.updates, self.seed)
+        learner = train_from_scratch(
+            replace(env.episodes.learner.recipe, rule=training.update), collection, training.updates, self.seed
+        )
         with PrivateRandomness(0, settings.device).active():
             scores = source_scores(learner, task.test, env.num_sources, exact=True)
         worst, mean = worst_and_mean(scores, task.metric)

@@ -5,10 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from adc_gym.errors import require_choice, require_count
-from adc_gym.experiments import POOL_SETTINGS
+from adc_gym.experiments import POOL_SETTINGS, USUAL_ROUNDS
 from adc_gym.experiments.compare import checked_seeds, gather, named, pinned_device
 from adc_gym.experiments.comparison import Comparison
 from adc_gym.experiments.pool_run import NEEDS_DATA, PickerSpec, PoolRun
+from adc_gym.learners.training import suited_to
 from adc_gym.tasks.loading import load_task
 from adc_gym.tasks.task import Task, require_data
 
@@ -18,7 +19,7 @@ def pool(
     pickers: Sequence[PickerSpec] | Mapping[str, PickerSpec] | None = None,
     *,
     initial: int | None = None,
-    rounds: int = 3,
+    rounds: int = USUAL_ROUNDS,
     seeds: Iterable[int] = (0, 1, 2),
     data_dir: str | Path | None = None,
     out: str | Path | None = None,
@@ -45,6 +46,8 @@ def pool(
     loaded = require_data(load_task(task, data_dir, device=settings["device"]), NEEDS_DATA)
     if pickers is None:
         pickers = ["random", loaded.objective.usual_picker]
+    for picker in named(pickers).values():  # All share one model.
+        loaded = require_data(suited_to(loaded, settings | {"picker": picker}), NEEDS_DATA)
     jobs = [
         PoolRun(name, picker, seed, initial, rounds, settings)
         for seed in checked_seeds(seeds)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from adc_gym.core.arrivals import window_size
 from adc_gym.core.collection import Collection
 from adc_gym.core.randomness import PrivateRandomness
 from adc_gym.envs.settings import configure, open_ledger, read_request
@@ -18,7 +19,7 @@ from adc_gym.experiments.fingerprint import describe_code
 from adc_gym.experiments.result import Result, curve_point, make_result
 from adc_gym.learners.base import Learner
 from adc_gym.learners.reading import candidates_of, source_scores
-from adc_gym.learners.saved import ModelFiles, model_files
+from adc_gym.learners.saved import ModelFiles, check_savable, model_files
 from adc_gym.learners.trainer import train_from_scratch
 from adc_gym.learners.training import plan_training, without_none
 from adc_gym.picking.candidates import Picker, apply_picker, get_picker
@@ -54,6 +55,12 @@ class PoolEpisode:
         self.evidence = FreshEvidence(self.ledger.counts.shape, num_classes, doubts_labels=self.training.update.robust)
         self._order = self.rng.permutation(len(self.task.pool))
         self._prices = self.ledger.prices[self.task.pool.sources]
+        num_sources = len(self.task.source_names)
+        window = window_size(self.ledger.most_labels(), num_sources, self.task.encoder)
+        # A pretrained encoder is costly, so it gets only as many items as an agent's picker would see.
+        is_encoded = getattr(self.task.encoder, "backbone", None)
+        self._seen = self._order[: window * num_sources + self.ledger.most_labels()] if is_encoded else self._order
+        self._recipe = self.training.recipe(self.task, self.task.pool.subset(self._seen))
         usual_start = max(int(self.ledger.budget / self._prices.mean()) // _BUDGETS_PER_START, 1)
         self.start = self._order[: initial or usual_start]
         if self._prices[self.start].sum() > self.ledger.budget:
@@ -76,7 +83,7 @@ class PoolEpisode:
         """The final model gets all the updates; an earlier one its share of the budget."""
         share = 1 if final else max(1 - self.left / self.ledger.budget, _LEAST_TRAINING_SHARE)
         num_updates = max(round(share * self.training.updates), 1)
-        return train_from_scratch(self.training.recipe(self.task), self.collection, num_updates, self.seed)
+        return train_from_scratch(self._recipe, self.collection, num_updates, self.seed)
 
     def test_scores(self, learner: Learner, *, quick: bool = False) -> np.ndarray:
         split = self.task.test.sample(self.task.sample_size) if quick else self.task.test
@@ -84,7 +91,7 @@ class PoolEpisode:
             return source_scores(learner, split, len(self.task.source_names), exact=True)
 
     def unlabelled(self) -> np.ndarray:
-        left = np.setdiff1d(np.arange(len(self._order)), np.append(self.bought, self.free), assume_unique=True)
+        left = np.setdiff1d(np.sort(self._seen), np.append(self.bought, self.free), assume_unique=True)
         return self.rng.permutation(left[self._prices[left] <= self.left])[:MOST_CANDIDATES]
 
     def selector(self, learner: Learner, validation_size: int) -> Selector:
@@ -172,6 +179,7 @@ class PoolRun:
             final = done == self.rounds
             learner = episode.fit(final=final)
             seconds += time.perf_counter() - start
+            check_savable(episode.task, learner)
             scores = episode.test_scores(learner, quick=not final)
             curve.append(curve_point(done, float(episode.ledger.total_spent[0]), scores, task.metric))
             start = time.perf_counter()
@@ -184,7 +192,7 @@ class PoolRun:
             scores,
             curve,
             agent=self.name,
-            picker=self.name,
+            picker=self.picker if isinstance(self.picker, str) else self.name,
             estimator="none",
             budget=float(episode.budget),
             seed=self.seed,

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import joblib
+import numpy as np
 import pandas as pd
 import torch
 from tqdm import tqdm
@@ -21,9 +22,10 @@ from adc_gym.experiments.result import Result
 from adc_gym.files import write_atomically
 from adc_gym.learners.saved import TrainedModel, load_model
 from adc_gym.spreadsheet import to_csv
-from adc_gym.tasks.models import Architecture
-from adc_gym.tasks.task import AnyTask
+from adc_gym.tasks.models import Architecture, ClosedForm
+from adc_gym.tasks.task import AnyTask, Task
 
+_ENCODED_AT_ONCE = 4096
 _BAR = "{percentage:3.0f}%|{bar}| {n:.1f}/{total} runs [{elapsed}<{remaining}]"
 
 
@@ -55,6 +57,8 @@ def sweep(
     # spread out or resumed, each of its runs gets one thread. Only a lone local run gets them all.
     threads = torch.get_num_threads() if len(jobs) == 1 and not ray else 1
     results: dict[str, Result | None] = dict.fromkeys(names)
+    if isinstance(task, Task) and getattr(task.encoder, "backbone", None) and not ray:
+        _encode_test_items(task)
     with ExitStack() as stack:
         folder = None
         checkpoints = {}
@@ -77,6 +81,12 @@ def sweep(
     return list(filter(None, results.values())), list(filter(None, map(results.get, names))), failures
 
 
+def _encode_test_items(task: Task) -> None:
+    """Every run needs them, so a backbone does that once, with all cores. A missing model is reported here too."""
+    for items in np.array_split(np.arange(len(task.test)), len(task.test) // _ENCODED_AT_ONCE + 1):
+        task.test.take_inputs(items)
+
+
 def _keep(
     task: AnyTask,
     outcomes: Iterator[Outcome],
@@ -86,7 +96,7 @@ def _keep(
     say: Callable[[str], object],
 ) -> list[Failure]:
     """Put each outcome into `results` and the folder as it arrives, and give every result its model."""
-    factory = None if isinstance(task.model, Architecture) else getattr(task.model, "source", task.model)
+    factory = None if isinstance(task.model, Architecture | ClosedForm) else getattr(task.model, "source", task.model)
     failures = []
     for done, (name, outcome) in enumerate(outcomes, 1):
         bar.update(done - bar.n)

@@ -3,7 +3,7 @@
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from adc_gym.core.collection import Collection
 from adc_gym.core.pool_view import PoolView
-from adc_gym.core.state import capture, restore_attributes
+from adc_gym.core.state import Restorer, capture
 from adc_gym.errors import InputError
 from adc_gym.learners.rules import UpdateRule
 from adc_gym.tasks.objectives import Objective
@@ -21,6 +21,7 @@ _CHUNK_VALUES = 128 * 32 * 32  # Inputs scored at once on a CPU; more falls out 
 _LEAST_CHUNK = 8
 _MOST_CHUNK = 1024
 _GPU_CHUNK_FACTOR = 8
+_NUM_RECENT = 16
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,10 @@ class Predictor(ABC):
         """Logits from several random variants of the model, shape (samples, n, classes)."""
         raise InputError("this picker samples dropout masks, which needs a network; pass --model mlp or cnn")
 
+    def doubts(self, inputs: Tensor) -> Tensor:
+        """For numbers: how large each item's error may be, on any scale. By default all alike."""
+        return torch.ones(len(inputs), device=inputs.device)
+
     def outputs(self, inputs: Tensor, labels: Tensor, *, exact: bool = False) -> Tensor:
         """What losses and scores are computed from. `exact` rules out reduced precision."""
         return self.predict(inputs)
@@ -85,9 +90,14 @@ class Learner(Predictor):
 
     Attributes:
         num_updates: The gradient steps that it will be asked for in all.
+        starts_untrained: Whether it learns nothing without updates, so that the warm-up is still new to it.
+        starts_without_labels: Whether it can give features before any label, so that the first items are picked too.
     """
 
     updates_done = 0
+    starts_untrained = False
+    starts_without_labels = False
+    _adapted_at = 0
     _GIVEN = ("collection", "recipe", "objective", "device", "num_updates", "seed")
 
     def __init__(self, collection: Collection, recipe: Recipe, num_updates: int, seed: int) -> None:
@@ -98,9 +108,19 @@ class Learner(Predictor):
         self.num_updates = num_updates
         self.seed = seed
 
-    def start(self) -> None:
-        """Get ready to predict, now that the first labels are there. A network stays untrained."""
-        self.learn(np.zeros(1, np.int64), 0)
+    def prepare(self) -> None:
+        """Called once before any learning, and never on a model that is loaded to predict."""
+
+    def step(self, chosen: np.ndarray, num_updates: int) -> None:
+        """`learn`, after adapting the objective if the labels have doubled."""
+        if len(self.collection) >= max(2 * self._adapted_at, 1):
+            self._adapted_at = len(self.collection)
+            self.objective = self.objective.adapt(self.collection.labels, self.networks())
+        self.learn(chosen, num_updates)
+
+    def networks(self) -> list[nn.Module]:
+        """Those that follow the scale of regression labels."""
+        return []
 
     @abstractmethod
     def learn(self, chosen: np.ndarray, num_updates: int) -> None:
@@ -116,7 +136,17 @@ class Learner(Predictor):
         return {name: capture(value) for name, value in vars(self).items() if name not in self._GIVEN}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        restore_attributes(self, state)
+        Restorer(self.device).restore_attributes(self, state)
+
+    def objective_state(self) -> dict[str, Any]:
+        """Adapting an objective changes only its numbers."""
+        values = {each.name: getattr(self.objective, each.name) for each in fields(self.objective)}
+        numbers = {name: value for name, value in values.items() if isinstance(value, float)}
+        return {"numbers": numbers, "adapted_at": self._adapted_at}
+
+    def load_objective_state(self, state: Mapping[str, Any]) -> None:
+        self.objective = replace(self.objective, **state["numbers"])
+        self._adapted_at = state["adapted_at"]
 
     def model_state(self) -> Mapping[str, Any]:
         """The part of the state that a saved model needs."""
@@ -138,6 +168,15 @@ class Learner(Predictor):
             outputs.append(predictor.outputs(chunk_inputs, chunk_labels))
             labels.append(chunk_labels)
         return torch.cat(outputs), torch.cat(labels)
+
+    @property
+    def num_learnt(self) -> int:
+        """How many of the collected items it has learnt from."""
+        return len(self.collection)
+
+    def recent_features(self) -> Tensor:
+        """Those of the items collected last, which a picker should not buy again in another guise."""
+        return self.features(self.collection.inputs[-_NUM_RECENT:])
 
     def latest(self) -> Predictor:
         return self

@@ -42,6 +42,7 @@ class LeastSquares(Stateful, Learner):
     """
 
     STATE = ("last", "average", "updates_done", "_generator", "_sampler", "_optimiser")
+    starts_untrained = True
     collection: RowCollection
 
     def __init__(self, collection: RowCollection, recipe: Recipe, num_updates: int, seed: int) -> None:

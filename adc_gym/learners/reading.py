@@ -12,6 +12,7 @@ from adc_gym.core.state import Stateful
 from adc_gym.data.split import Split
 from adc_gym.errors import InputError
 from adc_gym.learners.base import Learner, Predictor
+from adc_gym.picking.candidates import margin_doubts
 from adc_gym.tasks.objectives import Objective
 
 TakeInputs = Callable[[np.ndarray], Tensor]
@@ -57,6 +58,7 @@ class ModelCandidates:
     _take_inputs: TakeInputs
     _items: np.ndarray
     _labelled_inputs: Callable[[], Tensor]
+    _recent_features: Callable[[], Tensor] | None = None
 
     def __len__(self) -> int:
         return len(self._items)
@@ -67,6 +69,15 @@ class ModelCandidates:
     def probabilities(self) -> Tensor:
         return self._from_outputs(self._predictor.objective.probabilities)
 
+    @property
+    def has_classes(self) -> bool:
+        return self._predictor.objective.kind == "classification"
+
+    def doubts(self) -> Tensor:
+        if self.has_classes:
+            return margin_doubts(self.probabilities())
+        return torch.cat([self._predictor.doubts(inputs) for inputs in self._inputs()])
+
     def confidences(self) -> Tensor:
         return self._from_outputs(self._predictor.objective.confidences)
 
@@ -75,7 +86,12 @@ class ModelCandidates:
 
     def labelled_features(self) -> Tensor:
         inputs = self._labelled_inputs()
+        if not len(inputs):
+            return self.features()[:0]
         return replace(self, _take_inputs=inputs.__getitem__, _items=np.arange(len(inputs))).features()
+
+    def recent_features(self) -> Tensor:
+        return self._recent_features() if self._recent_features else self.labelled_features()
 
     def samples(self) -> Tensor:
         self._predictor.objective.probabilities(torch.zeros(1, 2))  # Raises unless there are classes.
@@ -112,4 +128,4 @@ class Embedder(Stateful):
 
 
 def candidates_of(learner: Learner, take_inputs: TakeInputs, items: np.ndarray) -> ModelCandidates:
-    return ModelCandidates(learner, take_inputs, items, lambda: learner.collection.inputs)
+    return ModelCandidates(learner, take_inputs, items, lambda: learner.collection.inputs, learner.recent_features)

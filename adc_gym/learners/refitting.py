@@ -15,10 +15,20 @@ class RefittingLearner(Learner):
 
     Attributes:
         num_fitted: The items in the collection at the latest fit.
+        has_a_final_fit: Whether it does more once it `is_finished`, and so fits then even without new labels.
     """
 
     num_fitted = 0
+    has_a_final_fit = False
     _updates_passed = 0
+
+    @property
+    def num_learnt(self) -> int:
+        return self.num_fitted
+
+    @property
+    def is_finished(self) -> bool:
+        return self._updates_passed >= self.num_updates
 
     @abstractmethod
     def fit(self, inputs: Tensor, labels: Tensor, sources: Tensor) -> None:
@@ -27,7 +37,10 @@ class RefittingLearner(Learner):
     def learn(self, chosen: np.ndarray, num_updates: int) -> None:
         self._updates_passed += num_updates
         num_items = len(self.collection)
-        is_due = self._updates_passed >= self.num_updates or num_items >= _GROWTH_BETWEEN_FITS * self.num_fitted
-        if is_due and num_items > self.num_fitted:
+        if self.is_finished:
+            is_due = num_items > self.num_fitted or (self.has_a_final_fit and num_updates > 0)
+        else:
+            is_due = num_items >= _GROWTH_BETWEEN_FITS * self.num_fitted
+        if is_due and num_items:
             self.num_fitted = num_items
-            self.fit(*self.collection.training_items())
+            self.fit(*(each.cpu() for each in self.collection.training_items()))

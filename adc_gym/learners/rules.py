@@ -71,6 +71,7 @@ _DEFAULT = UpdateRule(
     robust=True,
     average="recent",
 )
+REFIT = UpdateRule(name="refit", mixture="collection")  # Stands for the rule of a model that takes no gradient steps.
 RULES = {
     rule.name: rule
     for rule in [

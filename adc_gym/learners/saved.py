@@ -14,7 +14,8 @@ import torch
 from adc_gym.core.collection import Collection
 from adc_gym.core.devices import choose_device
 from adc_gym.core.randomness import PrivateRandomness
-from adc_gym.core.state import from_bytes, to_bytes
+from adc_gym.core.state import Unstorable
+from adc_gym.core.storage import from_bytes, to_bytes
 from adc_gym.data.encoders import ColumnEncoder, as_table, encoder_from_json, encoder_to_json
 from adc_gym.data.images import ImageColumn
 from adc_gym.data.questions import QuestionEncoder
@@ -27,15 +28,15 @@ from adc_gym.learners.neural.runner import Runner
 from adc_gym.learners.reading import ModelCandidates
 from adc_gym.learners.rules import get_rule
 from adc_gym.learners.trainer import learner_class
-from adc_gym.tasks.assemble import own_model
+from adc_gym.tasks.choosing import own_estimator, own_model
 from adc_gym.tasks.detection.objective import Detection
 from adc_gym.tasks.detection.scores import CONFIDENT
-from adc_gym.tasks.models import Architecture
 from adc_gym.tasks.metrics import as_logits
-from adc_gym.tasks.objectives import Classification, Regression
+from adc_gym.tasks.models import Architecture, ClosedForm, OwnEstimator, OwnLearner
+from adc_gym.tasks.objectives import Classification, Regression, objective_for
 from adc_gym.tasks.task import AnyTask
 
-FORMAT = 1
+FORMAT = 2
 CARD = "model.json"
 WEIGHTS = "model.safetensors"
 ModelFiles = dict[str, bytes]
@@ -55,7 +56,7 @@ class TrainedModel:
             raise InputError(f"this model has format {card['format']}; upgrade adc-gym to open it")
         self.classes: list[str | int] | None = card["classes"]
         self._kind: str = card["kind"]
-        self._encoder = card["encoder"] and encoder_from_json(card["encoder"])
+        self.encoder = card["encoder"] and encoder_from_json(card["encoder"])
         with PrivateRandomness(0).active():
             self.predictor = _rebuild(card, from_bytes(files[WEIGHTS]), model, choose_device(device))
         self.module = self.predictor.module().eval()
@@ -80,12 +81,12 @@ class TrainedModel:
 
     def _items(self, data: Any, encoding: str | None) -> Split:
         """Without labels or sources."""
-        if isinstance(self._encoder, ColumnEncoder):
-            rows: Any = data if isinstance(data, Table) else as_table(self._encoder, data, encoding)
-            inputs = self._encoder.encode(rows, str(self.predictor.device))
+        if isinstance(self.encoder, ColumnEncoder):
+            rows: Any = data if isinstance(data, Table) else as_table(self.encoder, data, encoding)
+            inputs = self.encoder.encode(rows, str(self.predictor.device))
         else:
             rows = data if isinstance(data, torch.Tensor) else np.asarray(data)
-            inputs = self._encoder.encode(rows) if self._encoder else rows
+            inputs = self.encoder.encode(rows, str(self.predictor.device)) if self.encoder else rows
         ids = np.arange(len(rows))
         return Split(inputs, ids, ids, ids)
 
@@ -94,17 +95,17 @@ class TrainedModel:
         if self._kind == "detection":
             return self.detect(data)
         outputs = self.outputs(data, encoding=encoding)
-        if isinstance(self._encoder, QuestionEncoder):
-            return np.array(self._encoder.decode(outputs.long().numpy()))
+        if isinstance(self.encoder, QuestionEncoder):
+            return np.array(self.encoder.decode(outputs.long().numpy()))
         if self.classes is None:
             return (outputs.squeeze(1) if outputs.ndim == 2 else outputs).numpy()
         return np.array(self.classes)[as_logits(outputs).argmax(1).numpy()]
 
     def detect(self, data: Any, least_score: float = CONFIDENT) -> pd.DataFrame:
         """A row per box: `image`, `label`, `score`, and `left`, `top`, `right` and `bottom` in upright pixels."""
-        if self._kind != "detection" or not isinstance(self._encoder, ColumnEncoder):
+        if self._kind != "detection" or not isinstance(self.encoder, ColumnEncoder):
             raise InputError("only a detector finds boxes; use predict")
-        table = as_table(self._encoder, data, None)
+        table = as_table(self.encoder, data, None)
         images = ImageColumn(table, "image")
         names = self.classes or []
         rows = []
@@ -124,11 +125,11 @@ class TrainedModel:
 
 
 def _rebuild(card: Mapping[str, Any], state: Mapping[str, Any], own: Any, device: torch.device) -> Predictor:
-    if own is None and card["architecture"] is None:
-        raise InputError("this model was built by your own factory; pass it as load_model(path, model=...)")
     objective_type = {"classification": Classification, "detection": Detection}.get(card["kind"], Regression)
     objective = objective_type(classes=tuple(card["classes"] or ()))
-    model = Architecture(**card["architecture"]) if own is None else own_model(own, card["sizes"], card["rescale"])
+    if card.get("metric"):
+        objective = objective_for(objective.classes, card["metric"])
+    model = _model_of(card, own)
     if hasattr(model, "learner"):
         recipe = Recipe(model, objective, get_rule("default"), device)
         learner = learner_class(model)(Collection(np.zeros(1, np.int64), device), recipe, 0, 0)
@@ -140,6 +141,16 @@ def _rebuild(card: Mapping[str, Any], state: Mapping[str, Any], own: Any, device
     except RuntimeError as error:
         raise InputError(f"the saved weights do not fit this model: {' '.join(str(error).split())}") from error
     return NetworkPredictor(network.to(device), objective, Runner(device))
+
+
+def _model_of(card: Mapping[str, Any], own: Any) -> Any:
+    if card.get("learner") == "head":
+        return ClosedForm()
+    if own is None and card["architecture"] is None:
+        raise InputError("this model was built by code of your own; pass that as load_model(path, model=...)")
+    if card.get("learner") == "scikit-learn":
+        return own_estimator(own)
+    return Architecture(**card["architecture"]) if own is None else own_model(own, card["sizes"], card["rescale"])
 
 
 def load_model(path: str | Path, model: Any = None, device: str | None = None) -> TrainedModel:
@@ -154,6 +165,8 @@ def model_files(task: AnyTask, learner: Learner) -> ModelFiles:
     card = {
         "format": FORMAT,
         "kind": task.objective.kind,
+        "learner": {ClosedForm: "head", OwnEstimator: "scikit-learn"}.get(type(task.model)),
+        "metric": task.metric.name if task.metric.balance else None,
         "architecture": asdict(task.model) if isinstance(task.model, Architecture) else None,
         "sizes": getattr(task.model, "sizes", {}),
         "rescale": getattr(task.model, "rescale", 0),
@@ -162,3 +175,16 @@ def model_files(task: AnyTask, learner: Learner) -> ModelFiles:
         "encoder": task.encoder and encoder_to_json(task.encoder),
     }
     return {CARD: json.dumps(card, indent=1).encode(), WEIGHTS: to_bytes(learner.model_state())}
+
+
+def check_savable(task: AnyTask, learner: Learner) -> None:
+    """Find out early if a user's own learner could not be saved and loaded again."""
+    if not isinstance(task.model, OwnLearner):
+        return
+    try:
+        TrainedModel(model_files(task, learner), task.model.source, "cpu")
+    except (Unstorable, IndexError) as error:
+        raise InputError(
+            f"{task.model.source.__name__} cannot be saved and loaded again ({error}); read the collection in learn, "
+            "not in __init__, and keep plain data or define state_dict and load_state_dict"
+        ) from error

@@ -27,7 +27,12 @@ class EstimatorLearner(RefittingLearner):
     def fit(self, inputs: Tensor, labels: Tensor, sources: Tensor) -> None:
         self._inputs = inputs
         self._labels = labels
-        self._fit(may_wait=self._updates_passed < self.num_updates)
+        self._fit()
+
+    def learn(self, chosen: np.ndarray, num_updates: int) -> None:
+        super().learn(chosen, num_updates)
+        if self.is_finished and self._problem:
+            raise InputError(self._problem)
 
     def predict(self, inputs: Tensor) -> Tensor:
         rows = _as_rows(inputs)
@@ -43,9 +48,10 @@ class EstimatorLearner(RefittingLearner):
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         vars(self).update(state)
-        self._fit(may_wait=True)
+        self._fit()
 
-    def _fit(self, *, may_wait: bool) -> None:
+    def _fit(self) -> None:
+        self._problem = ""
         self._estimator: Any = None
         estimator = self._new_estimator()
         if self.objective.classes and len(self._labels.unique()) < 2:
@@ -59,8 +65,7 @@ class EstimatorLearner(RefittingLearner):
                 estimator.fit(rows, self._labels.numpy())
             estimator.predict(rows[:1])
         except ValueError as error:
-            if not may_wait:
-                raise InputError(f"{type(estimator).__name__} cannot learn from {len(rows)} labels: {error}") from error
+            self._problem = f"{type(estimator).__name__} cannot learn from {len(rows)} labels: {error}"
         else:
             self._estimator = estimator
 

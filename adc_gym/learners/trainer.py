@@ -23,14 +23,16 @@ def learner_class(model: Any) -> type[Learner]:
 def start_learner(recipe: Recipe, collection: Collection, num_updates: int, seed: int) -> Learner:
     """Call it inside `PrivateRandomness.active`, like every method of the learner."""
     learner = learner_class(recipe.model)(collection, recipe, num_updates, seed)
-    learner.start()
+    learner.prepare()
+    learner.step(np.zeros(1, np.int64), 0)
     return learner
 
 
 def train_from_scratch(recipe: Recipe, collection: Collection, num_updates: int, seed: int) -> Learner:
     with PrivateRandomness(seed, recipe.device).active():
-        learner = start_learner(recipe, collection, num_updates, seed)
-        learner.learn(np.zeros(1, np.int64), num_updates)
+        learner = learner_class(recipe.model)(collection, recipe, num_updates, seed)
+        learner.prepare()
+        learner.step(np.zeros(1, np.int64), num_updates)
     return learner
 
 

@@ -9,12 +9,14 @@ import torch
 from adc_gym.core.devices import choose_device
 from adc_gym.core.pool_view import PoolView
 from adc_gym.core.schedule import Pace
+from adc_gym.data.split import Split
 from adc_gym.errors import InputError, require_choice, require_count
 from adc_gym.learners.base import Recipe
-from adc_gym.learners.rules import UpdateRule, get_rule
+from adc_gym.learners.rules import REFIT, UpdateRule, get_rule
 from adc_gym.tasks.task import AnyTask, Task
 
 RULE_KEYWORDS = ("learning_rate", "batch_size", "augment", "thaw_at")
+SAMPLING_PICKERS = ("bald", "dbal")  # They need a network's dropout.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,8 +32,9 @@ class Training:
         require_count("updates", self.updates)
         require_choice("precision", self.precision, ["auto", "float32"])
 
-    def recipe(self, task: Task) -> Recipe:
-        pool = PoolView(task.pool, sources_are_labels=task.sources_are_labels)
+    def recipe(self, task: Task, unlabelled: Split) -> Recipe:
+        """`unlabelled` holds the items that the learner may look at."""
+        pool = PoolView(unlabelled, sources_are_labels=task.sources_are_labels)
         return Recipe(task.model, task.objective, self.update, self.device, self.precision == "auto", pool)
 
 
@@ -39,15 +42,31 @@ def plan_training(task: Task, num_labels: int, asked: Mapping[str, Any]) -> Trai
     """For training from scratch on `num_labels`. What `asked` leaves out or sets to None follows from the task."""
     asked = without_none(asked)
     return Training(
-        update=choose_rule(task.defaults, asked),
+        update=choose_rule(task, task.defaults, asked),
         updates=asked.get("updates", task.defaults.get("updates", pace_of(task).updates(num_labels))),
         precision=asked.get("precision", "auto"),
         device=choose_device(asked.get("device")),
     )
 
 
-def choose_rule(defaults: Mapping[str, Any], asked: Mapping[str, Any]) -> UpdateRule:
+def suited_to(task: AnyTask, asked: Mapping[str, Any]) -> AnyTask:
+    """The task with a network in place of the head, if the settings are about a network's training."""
+    about_training = [name for name in ("protocol", "update", *RULE_KEYWORDS) if asked.get(name) is not None]
+    if about_training or asked.get("picker") in SAMPLING_PICKERS:
+        task = task.with_network()
+    if about_training and takes_no_rule(task):
+        raise InputError(f"{about_training[0]} is for networks, and the model is {task.model}; pass --model mlp or cnn")
+    return task
+
+
+def takes_no_rule(task: AnyTask) -> bool:
+    return getattr(task.model, "takes_no_rule", False)
+
+
+def choose_rule(task: AnyTask, defaults: Mapping[str, Any], asked: Mapping[str, Any]) -> UpdateRule:
     """A task's defaults adjust a rule given by name, but not a user's own."""
+    if takes_no_rule(task):
+        return REFIT
     chosen = asked.get("update", defaults.get("update", "default"))
     rule = get_rule(chosen)
     if rule.optimiser == "ogd" and "learning_rate" in asked:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from adc_gym.errors import InputError, require_count
-from adc_gym.picking.candidates import Picker, apply_picker, get_picker
+from adc_gym.picking.candidates import Picker, apply_picker, get_picker, margin_doubts
 
 
 def pick(
@@ -103,6 +103,13 @@ class _Arrays:
     def probabilities(self) -> Tensor:
         return self._rows("probabilities", ~self._labelled)
 
+    @property
+    def has_classes(self) -> bool:
+        return "probabilities" in self._arrays
+
+    def doubts(self) -> Tensor:
+        return margin_doubts(self.probabilities()) if self.has_classes else torch.ones(len(self))
+
     def confidences(self) -> Tensor:
         return self._rows("confidences", ~self._labelled)
 
@@ -114,3 +121,6 @@ class _Arrays:
 
     def labelled_features(self) -> Tensor:
         return self._rows("features", self._labelled)
+
+    def recent_features(self) -> Tensor:
+        return self.labelled_features()

@@ -19,6 +19,12 @@ class Candidates(Protocol):
     def probabilities(self) -> Tensor:
         """Shape (n, classes)."""
 
+    @property
+    def has_classes(self) -> bool: ...
+
+    def doubts(self) -> Tensor:
+        """How unsure the model is of each item, on any scale, shape (n,)."""
+
     def confidences(self) -> Tensor:
         """The score of each of an image's detections, padded with 0, shape (n, detections)."""
 
@@ -30,6 +36,9 @@ class Candidates(Protocol):
 
     def labelled_features(self) -> Tensor:
         """The same for the items labelled so far, shape (m, d)."""
+
+    def recent_features(self) -> Tensor:
+        """The same for as many of the latest as come cheaply. No rows if the model has not learnt from any."""
 
 
 Picker = Callable[[Candidates, int, np.random.Generator], Any]
@@ -56,6 +65,12 @@ def apply_picker(picker: Picker, candidates: Candidates, count: int, rng: np.ran
 
 def highest(scores: Tensor, count: int) -> Tensor:
     return scores.nan_to_num(-torch.inf).topk(count).indices
+
+
+def margin_doubts(probabilities: Tensor) -> Tensor:
+    """From 0 for a sure answer to 1 for a tie between the two likeliest classes."""
+    first, second = probabilities.topk(2).values.unbind(1)
+    return (1 - first + second).square()
 
 
 def entropy(probabilities: Tensor) -> Tensor:

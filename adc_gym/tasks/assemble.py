@@ -1,77 +1,26 @@
 """The decisions that every task on a user's data needs: kind, objective, model, test split and budget."""
 
-import inspect
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
-from torch import Tensor, nn
 
-from adc_gym.data.cells import to_text
-from adc_gym.data.encoders import NUM_BUCKETS, Encoder, TableEncoder
-from adc_gym.data.images import SPLIT_NAMES
-from adc_gym.data.roles import MAX_CLASSES, check_source_count
+from adc_gym.data.roles import MAX_CLASSES, check_source_count, split_names
 from adc_gym.data.split import Rows, Split
 from adc_gym.data.tables import Table, listed
-from adc_gym.errors import InputError, require_choice
+from adc_gym.errors import InputError
 from adc_gym.money import to_units
-from adc_gym.names import import_attribute
-from adc_gym.tasks.models import IMAGE_MODELS, Architecture, OwnLearner, OwnModel, image_model
-from adc_gym.tasks.metrics import Metric
-from adc_gym.tasks.objectives import Classification, Objective, Regression, mean_loss
-from adc_gym.tasks.task import AnyTask, ModelFactory, Task, require_data
+from adc_gym.tasks.choosing import choose_model, choose_network
+from adc_gym.tasks.metrics import Metric, usual_metric
+from adc_gym.tasks.models import IMAGE_MODELS, Architecture, ClosedForm
+from adc_gym.tasks.objectives import Classification, Objective, mean_loss, objective_for
+from adc_gym.tasks.options import HEAD, TaskOptions
+from adc_gym.tasks.task import AnyTask, Encoded, StandIn, Task, require_data
 
-_BUILT_IN_MODELS = (*IMAGE_MODELS, "mlp", "linear")
-
-
-@dataclass(frozen=True, kw_only=True)
-class TaskOptions:
-    """The keywords that all `task_from_...` functions share.
-
-    Attributes:
-        kind: `classification` or `regression`; by default it follows from the labels.
-        model: A factory, a module to copy, `module:attribute`, a built-in name or a pretrained backbone.
-            A factory is given `num_inputs`, `input_shape` and `num_outputs` if it has such parameters.
-        loss: Maps a batch of outputs and labels to one loss per item.
-        score: Maps all of a source's outputs and labels to one number.
-        higher_is_better: Of `score`.
-        prices: Price per label by source name; 1 for those left out.
-        test_share: The share of each source held out when no test data is given. By default a fifth,
-            and at most 2,000 items.
-    """
-
-    name: str | None = None
-    kind: str | None = None
-    model: str | nn.Module | Callable[..., nn.Module] | None = None
-    loss: Callable[[Tensor, Tensor], Tensor] | None = None
-    score: Callable[[Tensor, Tensor], Any] | None = None
-    higher_is_better: bool = True
-    prices: Mapping[Any, float] | None = None
-    test_share: float | None = None
-
-    def __post_init__(self) -> None:
-        if self.kind is not None:
-            require_choice("kind", self.kind, ["classification", "regression", "detection"])
-        if self.test_share is not None and not 0 < self.test_share < 1:
-            raise InputError(f"test_share must lie between 0 and 1, not {self.test_share}")
-
-    @property
-    def has_own_model(self) -> bool:
-        return self.model is not None and (not isinstance(self.model, str) or ":" in self.model)
-
-    @property
-    def backbone(self) -> str | None:
-        named = isinstance(self.model, str) and not self.has_own_model and self.model not in _BUILT_IN_MODELS
-        return str(self.model) if named else None
-
-    def refuse_test_share(self) -> None:
-        if self.test_share is not None:
-            raise InputError("test_share is for data without a test split, and this has one")
-
-    def hold_out(self, items: Split) -> tuple[Split, Split]:
-        return items.hold_out(self.test_share) if self.test_share else items.hold_out(0.2, most=2000)
+_USUAL_BUDGET = 2000
+_LEAST_LABELS_PER_SOURCE = 20
 
 
 def assemble(
@@ -81,40 +30,57 @@ def assemble(
     source_names: Sequence[str],
     classes: tuple[str | int, ...] | None,
     *,
-    encoder: Encoder | None,
+    encoded: Encoded,
+    raw: Encoded,
     item_names: Rows | None = None,
     notes: Sequence[str] = (),
 ) -> Task:
-    """`classes` is None for regression."""
+    """A task from splits that still lack their inputs.
+
+    Args:
+        classes: None for regression.
+        encoded: The inputs for the model.
+        raw: The same without a backbone that the user did not name.
+    """
     if options.kind == "detection":
         raise InputError("detection data is read by task_from_boxes")
     if classes is not None and not 2 <= len(classes) <= MAX_CLASSES:
         raise InputError(f"classification needs 2 to {MAX_CLASSES:,} classes, but the labels are {listed(classes, 5)}")
     check_splits(pool, test, source_names)
-    if classes and len(unseen := np.setdiff1d(test.labels[test.ids], pool.labels[pool.ids])):
-        notes = [*notes, f"Classes found only among the test items: {listed([classes[c] for c in unseen])}"]
+    notes = list(notes)
+    if classes:
+        unseen = np.setdiff1d(test.labels[test.ids], pool.labels[pool.ids])
+        if len(unseen):
+            notes.append(f"Classes found only among the test items: {listed([classes[code] for code in unseen])}")
     prices = checked_prices(options.prices, source_names)
-    num_outputs = len(classes) if classes else pool.take_labels(np.arange(1)).numel()
-    model = choose_model(options, pool, encoder, num_outputs, regression=classes is None)
+    pool = replace(pool, inputs=encoded.pool_inputs)
+    sources_are_labels = classes is not None and _one_label_per_source(pool)
+    model = choose_model(options, pool, encoded.encoder, classes or ())
+    network = model
+    stand_in = None
+    if isinstance(model, ClosedForm) and options.model != HEAD:
+        network = choose_network(options, replace(pool, inputs=raw.pool_inputs), raw.encoder, classes or ())
+        stand_in = StandIn(network, raw)
     return Task(
         options.name or "data",
         tuple(source_names),
         pool,
-        test,
-        _objective(options, classes),
+        replace(test, inputs=encoded.test_inputs),
+        _objective(options, pool, classes or (), sources_are_labels=sources_are_labels),
         model,
         prices=prices,
         budget=default_budget(len(pool), source_names, prices),
-        sources_are_labels=classes is not None and _one_label_per_source(pool),
-        paper=_paper_model(options, model),
-        encoder=encoder,
+        sources_are_labels=sources_are_labels,
+        paper=_paper_model(options, network),
+        stand_in=stand_in,
+        encoder=encoded.encoder,
         item_names=item_names,
         notes=tuple(notes),
     )
 
 
 def split_by_column(table: Table, column: str, items: Split, notes: list[str]) -> tuple[Split, Split]:
-    roles = to_text(table.column(column)).str.lower().map(SPLIT_NAMES)
+    roles = split_names(table, column)
     table.refuse(column, roles.isna().to_numpy(), "is not train, validation or test")
     train, validation, test = ((roles == name).to_numpy(bool) for name in ("train", "validation", "test"))
     if test.any() and validation.any():
@@ -130,25 +96,36 @@ def check_splits(pool: Split, test: Split, source_names: Sequence[str]) -> None:
         raise InputError(f"no source has both items to buy and test items; the sources are {listed(source_names)}")
 
 
-def default_budget(size: int, source_names: Sequence[str], prices: Mapping[str, float], usual: int = 2000) -> float:
-    each = np.array([prices.get(name, 1) for name in source_names], float)
-    return float(np.ceil(max(min(size // 2, max(usual, 20 * len(each))), len(each)) * each.mean()))
+def default_budget(
+    size: int, source_names: Sequence[str], prices: Mapping[str, float], usual: int = _USUAL_BUDGET
+) -> float:
+    num_sources = len(source_names)
+    wanted = max(usual, _LEAST_LABELS_PER_SOURCE * num_sources)
+    num_labels = max(min(size // 2, wanted), num_sources)
+    return float(np.ceil(num_labels * np.mean([prices.get(name, 1) for name in source_names])))
 
 
 def customise(task: AnyTask, **changes: Any) -> AnyTask:
-    """A named task with another `model` or other `prices`."""
+    """A named task with another `model`, `metric` or `prices`."""
     options = TaskOptions(**changes)
-    if options.model is None and options.prices is None:
+    if options.model is None and options.prices is None and options.metric is None:
         return task
-    task = require_data(task, "the generated task has a fixed model and fixed prices")
+    task = require_data(task, "the generated task has a fixed model, metric and prices")
+    classes = task.objective.classes
     if options.prices is not None:
         task = replace(task, prices=checked_prices(options.prices, task.source_names))
+    if options.metric is not None:
+        if task.objective.kind not in ("classification", "regression"):
+            raise InputError(f"{task.objective.kind} is always scored by {task.metric.name}")
+        task = replace(task, objective=replace(task.objective, metric=objective_for(classes, options.metric).metric))
     if options.model is None:
         return task
     if options.backbone or not isinstance(task.objective, Classification):
         raise InputError(f"the model {options.model!r} needs --data; {task.name} takes cnn, mlp or module:attribute")
-    model = choose_model(options, task.pool, task.encoder, len(task.objective.classes), regression=False)
-    return replace(task, model=model, paper={**task.paper, "model": model})
+    if not options.takes_features:
+        task = task.with_network()
+    model = choose_model(options, task.pool, task.encoder, classes)
+    return replace(task, model=model, paper={**task.paper, "model": model}, stand_in=None)
 
 
 def checked_prices(given: Mapping[Any, float] | None, source_names: Sequence[str]) -> dict[str, float]:
@@ -161,71 +138,29 @@ def checked_prices(given: Mapping[Any, float] | None, source_names: Sequence[str
 
 
 def _one_label_per_source(pool: Split) -> bool:
-    labels, sample = np.asarray(pool.labels[pool.ids]), np.zeros(pool.sources.max() + 1, int)
-    sample[pool.sources] = labels
-    return bool((sample[pool.sources] == labels).all())
+    labels = np.asarray(pool.labels[pool.ids])
+    some_label = np.zeros(pool.sources.max() + 1, int)
+    some_label[pool.sources] = labels
+    return bool((some_label[pool.sources] == labels).all())
 
 
-def _paper_model(options: TaskOptions, model: ModelFactory) -> dict[str, Any]:
+def _paper_model(options: TaskOptions, model: Any) -> dict[str, Any]:
     if options.model is None and isinstance(model, Architecture) and model.builder == "cnn":
-        return {"model": replace(model, arguments=model.arguments | IMAGE_MODELS["plain-cnn"])}
+        plain = {name: model.arguments[name] for name in ("shape", "num_outputs")} | IMAGE_MODELS["plain-cnn"]
+        return {"model": replace(model, arguments=plain)}
     return {}
 
 
-def _objective(options: TaskOptions, classes: tuple[str | int, ...] | None) -> Objective:
-    objective: Objective = Regression() if classes is None else Classification(classes=classes)
+def _objective(options: TaskOptions, pool: Split, classes: Sequence[Any], *, sources_are_labels: bool) -> Objective:
+    name = options.metric or ("accuracy" if classes else "rmse")
+    if options.metric is None and options.score is None and classes and not sources_are_labels:
+        name = usual_metric(np.asarray(pool.labels[pool.ids]), pool.sources)
+    objective = objective_for(classes, name)
     if options.loss is not None:
         objective = replace(objective, loss=options.loss)
-        if classes is None:
+        if not classes and options.metric is None:
             objective = replace(objective, metric=Metric("loss", partial(mean_loss, options.loss), False))
     if options.score is not None:
         name = getattr(options.score, "__name__", "score").replace("<lambda>", "score")
         objective = replace(objective, metric=Metric(name, options.score, options.higher_is_better))
     return objective
-
-
-def choose_model(
-    options: TaskOptions, pool: Split, encoder: Encoder | None, num_outputs: int, *, regression: bool
-) -> ModelFactory:
-    shape = pool.take_inputs(np.arange(1)).shape[1:]
-    if options.has_own_model:
-        sizes = {"num_inputs": shape.numel(), "input_shape": tuple(shape), "num_outputs": num_outputs}
-        return own_model(options.model, sizes, num_outputs if regression and options.loss is None else 0)
-    is_image = len(shape) == 3 and shape[0] <= 4
-    if options.model in IMAGE_MODELS and not is_image:
-        raise InputError(f"the model {options.model!r} needs images")
-    if is_image and options.model not in ("mlp", "linear"):
-        model = image_model(str(options.model or "cnn"), shape, num_outputs)
-    else:
-        num_tokens = encoder.num_tokens if isinstance(encoder, TableEncoder) else 0
-        arguments: dict[str, Any] = {
-            "num_features": shape.numel() - num_tokens,
-            "num_outputs": num_outputs,
-            "hidden": 0 if options.model == "linear" else 128,
-            "num_buckets": NUM_BUCKETS if num_tokens else 0,
-        }
-        if encoder is None:  # Bare arrays have had no scaling yet.
-            sample = pool.take_inputs(np.unique(np.linspace(0, len(pool) - 1, 2000).astype(int))).flatten(1).double()
-            mean = sample.nanmean(0).nan_to_num()
-            spread = (sample - mean).square().nanmean(0).sqrt().nan_to_num()
-            unit = 255 if pool.take_inputs(np.arange(1)).element_size() == 1 and len(shape) > 1 else 1
-            arguments |= {"mean": (mean / unit).tolist(), "spread": (spread / unit).where(spread > 0, 1).tolist()}
-        model = Architecture("table", arguments)
-    return replace(model, rescale=num_outputs) if regression else model
-
-
-def own_model(model: Any, sizes: Mapping[str, Any], rescale: int) -> Any:
-    made = import_attribute(model) if isinstance(model, str) else model
-    if inspect.isclass(made) and hasattr(made, "collected_outputs"):
-        return OwnLearner(made)
-    if isinstance(made, nn.Module):
-        return OwnModel(made, rescale=rescale)
-    if not callable(made):
-        raise InputError(f"{model!r} is not a model: give a torch.nn.Module or a function that builds one")
-    signature = inspect.signature(made)
-    wanted = {name: size for name, size in sizes.items() if name in signature.parameters}
-    try:
-        signature.bind(**wanted)
-    except TypeError as error:
-        raise InputError(f"cannot call the model factory ({error}); it may take {', '.join(sizes)}") from error
-    return OwnModel(made, wanted, rescale)

@@ -11,13 +11,16 @@ from PIL import Image
 from torch.utils.data import Dataset, TensorDataset
 from torchvision.transforms.functional import pil_to_tensor
 
+from adc_gym.data.array_images import is_image
 from adc_gym.data.cells import to_codes
+from adc_gym.data.default_backbones import photograph_backbone
 from adc_gym.data.encoders import ArrayEncoder
 from adc_gym.data.roles import MAX_CLASSES, class_values, looks_like_classes
 from adc_gym.data.split import Split, as_tensor
 from adc_gym.errors import InputError
-from adc_gym.tasks.assemble import TaskOptions, assemble
-from adc_gym.tasks.task import Task
+from adc_gym.tasks.assemble import assemble
+from adc_gym.tasks.options import TaskOptions
+from adc_gym.tasks.task import Encoded, Task
 
 _MOST_CHANNELS = 4
 _TARGETS_CHECKED = 50
@@ -32,7 +35,13 @@ class _Part(NamedTuple):
 
 
 def task_from_arrays(
-    inputs: Any, labels: Any, sources: Any, *, test: tuple[Any, Any, Any] | None = None, **options: Any
+    inputs: Any,
+    labels: Any,
+    sources: Any,
+    *,
+    test: tuple[Any, Any, Any] | None = None,
+    device: str | None = None,
+    **options: Any,
 ) -> Task:
     """A task from an input, a label and a source per item.
 
@@ -41,11 +50,10 @@ def task_from_arrays(
         labels: Class names, class indices or numbers. Float labels mean regression.
         sources: Each item's source, by name or number.
         test: Inputs, labels and sources to test on. Without them a share of each source is held out.
+        device: Where a pretrained backbone runs; by default CUDA if present.
         **options: See `TaskOptions`.
     """
     chosen = TaskOptions(**options)
-    if chosen.backbone:
-        raise InputError(f"unknown model {chosen.backbone!r} for arrays; pass a factory, or use task_from_table")
     parts = [_Part(inputs, labels, sources)]
     if test:
         parts.append(_Part(*test))
@@ -53,7 +61,8 @@ def task_from_arrays(
     for rows, part in zip(arrays, parts, strict=True):
         if len(part.labels) != len(rows) or len(part.sources) != len(rows) or not len(rows):
             raise InputError(f"there are {len(rows)} inputs, {len(part.labels)} labels and {len(part.sources)} sources")
-    encoder = None if chosen.has_own_model or chosen.model in ("mlp", "linear") else _image_layout(arrays[0])
+    takes_any_layout = chosen.model in ("mlp", "linear") or (chosen.has_own_model and not chosen.takes_features)
+    encoder = None if takes_any_layout else _image_layout(arrays[0])
     all_sources = np.concatenate([_numpy(part.sources) for part in parts])
     source_codes, source_names = _codes("source", all_sources)
     all_labels = np.concatenate([_numpy(part.labels) for part in parts])
@@ -69,7 +78,18 @@ def task_from_arrays(
         encoded = encoder.encode(rows) if encoder else rows
         splits.append(Split(encoded, targets[own], np.arange(len(rows)), source_codes[own]))
     pool, held = splits if test else chosen.hold_out(splits[0])
-    return assemble(chosen, pool, held, source_names, classes, encoder=encoder)
+    raw = Encoded(encoder, pool.inputs, held.inputs)
+    encoded = raw
+    if chosen.takes_features:
+        backbone = chosen.backbone or photograph_backbone(pool.take_inputs(np.arange(1)), device)
+        if backbone:
+            if not is_image(pool.take_inputs(np.arange(1))):
+                raise InputError(f"unknown model {backbone!r} for these arrays; a pretrained backbone needs images")
+            pretrained = ArrayEncoder(encoder.layout if encoder else "CHW", backbone)
+            features = [pretrained.encode(rows, device) for rows in arrays]
+            encoded = Encoded(pretrained, features[0], features[-1])
+    named = encoded if chosen.backbone else raw
+    return assemble(chosen, pool, held, source_names, classes, encoded=encoded, raw=named)
 
 
 def task_from_dataset(

@@ -1,7 +1,6 @@
 """Tasks from a table or an image folder."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,14 +8,16 @@ import numpy as np
 import pandas as pd
 
 from adc_gym.data.columns import KINDS, column_kinds
-from adc_gym.data.encoders import fit_encoder
+from adc_gym.data.default_backbones import default_backbone, with_backbone
+from adc_gym.data.encoders import ImageEncoder, TableEncoder, fit_encoder
 from adc_gym.data.images import read_folder
 from adc_gym.data.roles import Roles, is_perceptual, sources_of, targets_of
 from adc_gym.data.split import Split
 from adc_gym.data.tables import Data, Table, listed
 from adc_gym.errors import InputError
-from adc_gym.tasks.assemble import TaskOptions, assemble, split_by_column
-from adc_gym.tasks.task import Task
+from adc_gym.tasks.assemble import assemble, split_by_column
+from adc_gym.tasks.options import TaskOptions
+from adc_gym.tasks.task import Encoded, Task
 
 
 def task_from_table(
@@ -94,17 +95,36 @@ def task_from_table(
         raise InputError(f"{main.name} has no row whose {split!r} is 'train'")
 
     encoder = fit_encoder(main, pool.ids, kinds, image_size, chosen.backbone)
-    inputs = [encoder.encode(table, device) for table in tables]
+    raw = _encode(encoder, tables, device)
+    encoded = raw
+    if chosen.takes_features:
+        backbone = chosen.backbone or default_backbone(main, pool.ids, kinds, image_size, device)
+        if backbone and chosen.loss is None:
+            encoded = _encode(
+                with_backbone(encoder, backbone, with_characters=chosen.estimator is None), tables, device
+            )
     described = [f"Label: {label}", f"Source: {' by '.join(sources)}"]
     for column_kind in KINDS:
         names = [name for name in kinds if kinds[name] == column_kind]
         if names:
             described.append(f"{column_kind.capitalize()}: {listed(names)}")
-    pool = replace(pool, inputs=inputs[0])
-    test = replace(test, inputs=inputs[-1])
     return assemble(
-        chosen, pool, test, source_names, classes, encoder=encoder, item_names=main.frame.index, notes=described + notes
+        chosen,
+        pool,
+        test,
+        source_names,
+        classes,
+        encoded=encoded,
+        raw=raw,
+        item_names=main.frame.index,
+        notes=described + notes,
     )
+
+
+def _encode(encoder: ImageEncoder | TableEncoder, tables: list[Table], device: str | None) -> Encoded:
+    """The test items are in the last table, which may also be the first."""
+    inputs = [encoder.encode(table, device) for table in tables]
+    return Encoded(encoder, inputs[0], inputs[-1])
 
 
 def _is_folder(data: Data) -> bool:

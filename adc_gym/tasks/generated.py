@@ -9,8 +9,8 @@ import numpy as np
 from torch import Tensor
 
 from adc_gym.errors import require_count
-from adc_gym.tasks.models import Architecture
 from adc_gym.tasks.metrics import Metric
+from adc_gym.tasks.models import Architecture
 from adc_gym.tasks.objectives import Loss, Objective, mean_loss
 
 
@@ -96,6 +96,9 @@ class GeneratedTask:
     def sizes_within(self, budget: float) -> np.ndarray:
         """No source runs dry."""
         return np.full(self.num_sources, int(budget))
+
+    def with_network(self) -> "GeneratedTask":
+        return self
 
     def describe(self) -> str:
         return f"generated: least squares on {self.num_features} features from {self.num_sources} sources"

@@ -171,6 +171,9 @@ class OwnModel:
     rescale: int = 0
     wrapper: str | None = None
 
+    def __str__(self) -> str:
+        return "your own"
+
     def __call__(self) -> nn.Module:
         made = self.source if isinstance(self.source, nn.Module) else self.source(**self.sizes)
         if not isinstance(made, nn.Module):
@@ -190,6 +193,23 @@ class OwnLearner:
     def source(self) -> type:
         return self.learner
 
+    def __str__(self) -> str:
+        return "your own"
+
+
+@dataclass(frozen=True)
+class ClosedForm:
+    """The closed-form head. Its encoder, if it has one, says what the inputs hold, and reads the names of classes."""
+
+    encoder: Any = None
+    classes: tuple[str | int, ...] = ()
+
+    learner = "adc_gym.learners.head.learner:HeadLearner"
+    takes_no_rule = True
+
+    def __str__(self) -> str:
+        return "closed-form head"
+
 
 @dataclass(frozen=True)
 class OwnEstimator:
@@ -198,6 +218,7 @@ class OwnEstimator:
     source: Any
 
     learner = "adc_gym.learners.scikit_learn:EstimatorLearner"
+    takes_no_rule = True
 
     def __str__(self) -> str:
         return f"scikit-learn's {type(self.source).__name__}"

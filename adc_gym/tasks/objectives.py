@@ -47,9 +47,15 @@ class Objective:
     classes: tuple[str | int, ...] = ()
 
     kind = "your own objective"
-    usual_picker = "coreset"
+    default_picker = "random"
+    usual_picker = "coreset"  # What people use over a whole pool.
     tolerates_bfloat16 = False
     tolerates_shifts = False  # Whether a slightly moved image keeps its label.
+
+    @property
+    def has_beliefs(self) -> bool:
+        """Whether the outputs say how likely each label is, so that unlabelled items can be scored."""
+        return self.loss in (cross_entropy, squared_error, absolute_error)
 
     def check(self, model: nn.Module, inputs: Tensor, labels: Tensor) -> None:
         """Raise a clear error if the model or the loss does not fit the data."""
@@ -154,6 +160,7 @@ class Classification(Objective):
     loss: Loss = cross_entropy
 
     kind = "classification"
+    default_picker = "diverse"
     usual_picker = "margin"
     tolerates_bfloat16 = True
     tolerates_shifts = True
@@ -211,6 +218,7 @@ class Regression(Objective):
     spread: float = 0.0
 
     kind = "regression"
+    default_picker = "diverse"
 
     def check(self, model: nn.Module, inputs: Tensor, labels: Tensor) -> None:
         """A user's model is rescaled if it looks untrained: outputs near 0, and hardly better than a constant."""

@@ -1,8 +1,9 @@
 """A task on real data."""
 
+import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,11 +14,26 @@ from adc_gym.data.split import Rows, Split
 from adc_gym.data.tables import listed
 from adc_gym.errors import InputError
 from adc_gym.tasks.generated import GeneratedTask
-from adc_gym.tasks.models import Architecture
 from adc_gym.tasks.metrics import Metric
+from adc_gym.tasks.models import ClosedForm
 from adc_gym.tasks.objectives import Objective
 
 ModelFactory = Callable[[], nn.Module]
+
+
+class Encoded(NamedTuple):
+    """An encoder, if one is needed, and what it makes of the pool's data and of the test data."""
+
+    encoder: Encoder | None
+    pool_inputs: Rows
+    test_inputs: Rows
+
+
+class StandIn(NamedTuple):
+    """The network that takes the place of the closed-form head when an update rule is asked for."""
+
+    model: ModelFactory
+    encoded: Encoded
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -30,12 +46,13 @@ class Task:
         pool: The items on sale. Their labels are hidden until bought.
         test: The items that results are reported on.
         objective: The per-item loss and per-source score.
-        model: Builds an untrained model.
+        model: Builds an untrained network, or names another kind of `learner`.
         prices: Price per label by source name. Sources left out cost 1.
         budget: The budget when the user names none.
         sources_are_labels: Whether choosing a source reveals the label.
         defaults: The settings that suit this task, for those that the user leaves out, and the fields of `Pace`.
         paper: The settings of `protocol="paper"` on this task, perhaps with another `model` and its `defaults`.
+        stand_in: None unless the model is the head by default.
         sample_size: Test items behind each point of a learning curve but the last.
         encoder: Turns new data into inputs; it is saved with the model.
         item_names: What the user calls each item, by id: a row number or a path.
@@ -47,12 +64,13 @@ class Task:
     pool: Split
     test: Split
     objective: Objective
-    model: ModelFactory
+    model: Any
     prices: Mapping[str, float] = field(default_factory=dict)
     budget: float = 2000
     sources_are_labels: bool = False
     defaults: Mapping[str, Any] = field(default_factory=dict)
     paper: Mapping[str, Any] = field(default_factory=dict)
+    stand_in: StandIn | None = None
     sample_size: int = 2000
     encoder: Encoder | None = None
     item_names: Rows | None = None
@@ -77,20 +95,40 @@ class Task:
     def classes(self) -> tuple[str | int, ...] | None:
         return self.objective.classes or None
 
+    def with_network(self) -> "Task":
+        """The same task with its stand-in, if it has one."""
+        if self.stand_in is None or not isinstance(self.model, ClosedForm):
+            return self
+        encoded = self.stand_in.encoded
+        return replace(
+            self,
+            pool=replace(self.pool, inputs=encoded.pool_inputs),
+            test=replace(self.test, inputs=encoded.test_inputs),
+            model=self.stand_in.model,
+            encoder=encoded.encoder,
+            stand_in=None,
+        )
+
     def describe(self) -> str:
         """The columns, classes, model and sources, for the user to check."""
         classes = ""
         if self.classes:
             noun = "class" if len(self.classes) == 1 else "classes"
             classes = f", {len(self.classes)} {noun} ({listed(self.classes, 12)})"
-        model = str(self.model) if isinstance(self.model, Architecture) else "your own"
-        if backbone := getattr(self.encoder, "backbone", None):
+        model = "your own" if inspect.isroutine(self.model) or inspect.isclass(self.model) else str(self.model)
+        backbone = getattr(self.encoder, "backbone", None)
+        if backbone:
             model += f" from {backbone}, frozen"
         tested = np.bincount(self.test.sources, minlength=len(self.source_names))
         sources = pd.DataFrame({"on sale": self.sizes, "test": tested}, index=list(self.source_names))
         if self.prices:
             sources["price"] = [self.prices.get(name, 1) for name in self.source_names]
-        lines = [f"{self.name}: {self.objective.kind}{classes}", *self.notes, f"Model: {model}"]
+        lines = [
+            f"{self.name}: {self.objective.kind}{classes}",
+            *self.notes,
+            f"Metric: {self.metric.name}",
+            f"Model: {model}",
+        ]
         return "\n".join([*lines, sources.to_string(max_rows=30)])
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Task":

@@ -6,6 +6,7 @@ from torch import Tensor
 
 from adc_gym.core.collection import Collection
 from adc_gym.core.state import Stateful
+from adc_gym.data.array_images import is_image
 from adc_gym.learners.base import Learner, Recipe
 from adc_gym.learners.reading import candidates_of
 
@@ -13,11 +14,6 @@ _MIRROR_CHECKS = (0.1, 0.2, 0.4)  # Shares of the updates.
 _MOST_CHECKED = 1000
 _MIRROR_LEAST_ITEMS = 8
 _MIRROR_LEAD = 2.5
-
-
-def is_image(inputs: Tensor) -> bool:
-    """Batches of shape (n, 1 or 3, H, W) count as images."""
-    return inputs.ndim == 4 and inputs.shape[1] in (1, 3)
 
 
 def augment(images: Tensor, may_mirror: Tensor, generator: torch.Generator) -> Tensor:

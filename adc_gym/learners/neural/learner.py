@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Mapping
-from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
@@ -24,7 +23,8 @@ _UPDATES_AT_ONCE = 16  # Batches drawn and augmented together, which shares the 
 class NetworkLearner(NetworkPredictor, Learner):
     """Draws and augments batches, and hands each to its `Update`. It predicts with the reported weights."""
 
-    STATE = ("update", "augmenter", "_generator", "_sampler", "_adapted_at")
+    STATE = ("update", "augmenter", "_generator", "_sampler")
+    starts_untrained = True
 
     def __init__(self, collection: Collection, recipe: Recipe, num_updates: int, seed: int) -> None:
         Learner.__init__(self, collection, recipe, num_updates, seed)
@@ -37,7 +37,6 @@ class NetworkLearner(NetworkPredictor, Learner):
         self._generator = torch.Generator(self.device).manual_seed(seed)
         self._sampler = make_sampler(recipe.rule, collection.index, self._generator)
         self.augmenter = Augmenter(collection, recipe, num_updates, self._generator)
-        self._adapted_at = 0
 
     @property
     def network(self) -> nn.Module:
@@ -51,7 +50,6 @@ class NetworkLearner(NetworkPredictor, Learner):
         return self.update.average if (weights or self.recipe.rule.weights) == "average" else self.update.last
 
     def learn(self, chosen: np.ndarray, num_updates: int) -> None:
-        self._adapt_objective()
         # An empty source has nothing to train on, and every agent must get the same number of updates.
         counts = self.collection.index.counts
         source = int(chosen[0] if counts[chosen[0]] else counts.argmax())
@@ -71,26 +69,14 @@ class NetworkLearner(NetworkPredictor, Learner):
     def model_state(self) -> Mapping[str, Any]:
         return self.network.state_dict()
 
-    def state_dict(self) -> dict[str, Any]:
-        """Adapting an objective changes only its numbers."""
-        values = {each.name: getattr(self.objective, each.name) for each in fields(self.objective)}
-        numbers = {name: value for name, value in values.items() if isinstance(value, float)}
-        return super().state_dict() | {"objective": numbers}
-
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        super().load_state_dict(state)
-        self.objective = replace(self.objective, **state["objective"])
+    def networks(self) -> list[nn.Module]:
+        return [self.update.last, self.update.average]
 
     def _check(self, model: nn.Module) -> None:
         size = self.chunk_size(self.collection.inputs.shape[1:])
         with self.runner.scoring(model):
             inputs = self.runner.convert(self.collection.inputs[:size])
             self.objective.check(model, inputs, self.collection.labels[:size])
-
-    def _adapt_objective(self) -> None:
-        if len(self.collection) >= 2 * self._adapted_at:
-            self._adapted_at = len(self.collection)
-            self.objective = self.objective.adapt(self.collection.labels, [self.update.last, self.update.average])
 
     def _train(self, chosen: Tensor, num_updates: int) -> None:
         rule = self.recipe.rule

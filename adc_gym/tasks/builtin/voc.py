@@ -14,11 +14,12 @@ from adc_gym.data.split import Split
 from adc_gym.data.tables import listed
 from adc_gym.data.vision import data_root
 from adc_gym.errors import InputError
-from adc_gym.tasks.assemble import TaskOptions, split_by_column
+from adc_gym.tasks.assemble import split_by_column
 from adc_gym.tasks.detection.build import CAMERA_SCHEDULE, detection_task
 from adc_gym.tasks.detection.objective import Detection
 from adc_gym.tasks.detection.scores import mean_average_precision, scored_classes
 from adc_gym.tasks.metrics import Metric
+from adc_gym.tasks.options import TaskOptions
 from adc_gym.tasks.task import Task
 
 # An image belongs to the first source that has one of its classes.

@@ -17,10 +17,12 @@ from adc_gym.data.encoders import ImageEncoder, square_images
 from adc_gym.data.split import Split
 from adc_gym.data.tables import Table, listed
 from adc_gym.errors import InputError, require_choice
-from adc_gym.tasks.assemble import TaskOptions, check_splits, checked_prices, default_budget, own_model, split_by_column
+from adc_gym.tasks.assemble import check_splits, checked_prices, default_budget, split_by_column
+from adc_gym.tasks.choosing import own_model
 from adc_gym.tasks.detection import torchvision_models
 from adc_gym.tasks.detection.objective import Detection
 from adc_gym.tasks.models import Architecture
+from adc_gym.tasks.options import TaskOptions
 from adc_gym.tasks.task import ModelFactory, Task
 
 # The paper's schedule for its cameras (Appendix B.2). The rate, the batch and the estimate are our choices.
@@ -63,7 +65,7 @@ def task_from_boxes(
     parts[1:] = [_with_names(each, parts[0].classes) for each in parts[1:]]
     options.setdefault("name", parts[0].table.folder.absolute().name)
     chosen = TaskOptions(**options)
-    if chosen.loss or chosen.score:
+    if chosen.loss or chosen.score or chosen.metric:
         raise InputError("a detector brings its own loss, and is scored by mAP@50")
     notes, tables, boxes = [f"Format: {parts[0].format}"], [], []
     for part in parts:

@@ -1,0 +1,137 @@
+"""Calibrated classes from the ensemble and from self-training on the pool."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from adc_gym.learners.head.calibration import blend, fit_logit_weights
+from adc_gym.learners.head.ensemble import Ensemble, fit_ensemble
+from adc_gym.learners.head.kernels import Kernel
+from adc_gym.learners.head.prototypes import Prototypes
+from adc_gym.learners.head.views import Views
+
+PRIOR_WEIGHTS = {"ensemble": 1.5, "prototypes": 0.3, "token prototypes": 0.3}
+PROBABILITY_FLOOR = 0.01
+FLOOR_SHARPNESS = 20.0
+NUM_FOLDS = 3
+SHARED_PRIOR_SHARE = 0.2
+PRIOR_SAMPLE_SIZE = 2500
+MIN_PRIOR = 1e-6
+
+
+class Pool(NamedTuple):
+    """A shuffled sample of the unlabelled pool, with its true sources."""
+
+    views: Views
+    sources: Tensor
+
+
+@dataclass(frozen=True)
+class Classifier:
+    """A softmax over the weighted scores of several experts. A part that does not apply is None.
+
+    Attributes:
+        ensemble: Estimates each class's probability, though not always between 0 and 1.
+        weights: One for each expert.
+        prototypes: Found by self-training.
+        priors: For balanced answers, the share of each class in each source, shape (sources, classes).
+    """
+
+    ensemble: Ensemble
+    weights: Tensor
+    prototypes: Prototypes | None = None
+    priors: Tensor | None = None
+
+    def predict(self, views: Views) -> Tensor:
+        """Log-probabilities; with priors, as if each source held its classes in equal shares."""
+        return self.decide(views, self.score(views, self.ensemble(views)))
+
+    def doubt(self, views: Views) -> Tensor:
+        """The chance of an error; with priors, weighted so that its mean over a source is the balanced error."""
+        probabilities = self.predict(views).exp()
+        errors = 1 - probabilities.amax(1)
+        if self.priors is None:
+            return errors
+        return errors / (self.priors.shape[1] * (probabilities * (views.sources @ self.priors)).sum(1))
+
+    def loss(self, views: Views, labels: Tensor) -> Tensor:
+        """What `doubt` is the expectation of."""
+        errors = (self.predict(views).argmax(1) != labels).float()
+        if self.priors is None:
+            return errors
+        return errors / (self.priors.shape[1] * (views.sources * self.priors.T[labels.long()]).sum(1))
+
+    def decide(self, views: Views, scores: dict[str, Tensor]) -> Tensor:
+        """Log-probabilities, given the experts' scores."""
+        logits = blend(torch.stack(list(scores.values())), self.weights)
+        if self.priors is not None:
+            logits = logits - (views.sources @ self.priors).log()
+        return logits.log_softmax(1)
+
+    def score(self, views: Views, means: Tensor) -> dict[str, Tensor]:
+        """Each expert's logits, shape (n, classes), given the ensemble's output."""
+        scores = {"ensemble": (F.softplus(means, beta=FLOOR_SHARPNESS) + PROBABILITY_FLOOR).log()}
+        if self.prototypes is not None:
+            scores |= self.prototypes(views)
+        return scores
+
+
+def fit_classifier(
+    kernel: Kernel,
+    views: Views,
+    targets: Tensor,
+    pool: Pool,
+    *,
+    names: Tensor | None,
+    balanced: bool,
+    self_train: bool,
+    seed: int,
+) -> tuple[Classifier, Tensor]:
+    """A classifier for one-hot targets, and its leave-one-out log-probabilities."""
+    ensemble, held_out = fit_ensemble(kernel, views, targets, targets.shape[1], names, seed)
+    labels = targets.argmax(1)
+    model = Classifier(ensemble, weights=torch.zeros(0))
+    scores = model.score(views, held_out)
+    model = replace(model, weights=_calibrate(scores, labels))
+    if self_train and views.embeddings.shape[1] + views.token_ids.shape[1] > 0 and len(labels) >= NUM_FOLDS:
+        model, prototype_scores = _self_train(model, views, targets, pool, seed)
+        scores |= prototype_scores
+        model = replace(model, weights=_calibrate(scores, labels))
+    if balanced:
+        sample = pool.views.take(slice(PRIOR_SAMPLE_SIZE))
+        probabilities = model.predict(sample).exp()
+        own = F.normalize(sample.sources, p=1, dim=0).T @ probabilities
+        model = replace(model, priors=own.lerp(probabilities.mean(0), SHARED_PRIOR_SHARE).clamp(min=MIN_PRIOR))
+    return model, model.decide(views, scores)
+
+
+def _calibrate(scores: dict[str, Tensor], labels: Tensor) -> Tensor:
+    prior = torch.tensor([PRIOR_WEIGHTS[name] for name in scores])
+    return fit_logit_weights(torch.stack(list(scores.values())), labels, prior)
+
+
+def _self_train(
+    model: Classifier, views: Views, targets: Tensor, pool: Pool, seed: int
+) -> tuple[Classifier, dict[str, Tensor]]:
+    """Adds prototypes from the pool's pseudo-labels, and gives their held-out scores.
+
+    A label would come back to its own item through the pseudo-labels of its neighbours. So each fold is scored by
+    prototypes that were found without it, and the model keeps their mean.
+    """
+    folds = torch.randperm(len(targets), generator=torch.Generator().manual_seed(seed)) % NUM_FOLDS
+    kernel = model.ensemble.ridge.kernel
+    held_out: dict[str, Tensor] = {}
+    found = []
+    for fold in range(NUM_FOLDS):
+        rows = folds == fold
+        ensemble, _ = fit_ensemble(
+            kernel, views.take(~rows), targets[~rows], targets.shape[1], model.ensemble.names, seed
+        )
+        probabilities = replace(model, ensemble=ensemble).predict(pool.views).exp()
+        found.append(Prototypes.fit(probabilities, pool.views, pool.sources))
+        for name, scores in found[-1](views.take(rows)).items():
+            held_out.setdefault(name, torch.zeros_like(targets))[rows] = scores
+    return replace(model, prototypes=Prototypes.average(found)), held_out

@@ -1,0 +1,203 @@
+"""The closed-form head: a learner for tables, embeddings and n-grams that chooses its own settings."""
+
+import math
+from typing import Any, Self
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from adc_gym.learners.head.classifier import Classifier, Pool, fit_classifier
+from adc_gym.learners.head.ensemble import Ensemble
+from adc_gym.learners.head.kernels import Kernel
+from adc_gym.learners.head.neighbours import NeighbourGraph
+from adc_gym.learners.head.prototypes import Prototypes, prototypes_from_names
+from adc_gym.learners.head.regressor import Regressor, fit_regressor, standardise
+from adc_gym.learners.head.ridge import KernelRidge
+from adc_gym.learners.head.sources import SourceClassifier
+from adc_gym.learners.head.storage import flatten, unflatten
+from adc_gym.learners.head.tables import QuantileTransform
+from adc_gym.learners.head.tokens import TfIdf
+from adc_gym.learners.head.trees import Forest
+from adc_gym.learners.head.tuning import tune
+from adc_gym.learners.head.views import Layout, Preprocessor, Views
+
+FULL_TUNING_STEPS = 50
+MIN_TUNING_STEPS = 10
+POOL_SAMPLE_SIZE = 8000
+PREDICTION_CHUNK_SIZE = 4096
+STORED_RECORDS = (
+    Classifier,
+    Ensemble,
+    Forest,
+    Kernel,
+    KernelRidge,
+    Layout,
+    NeighbourGraph,
+    Preprocessor,
+    Prototypes,
+    QuantileTransform,
+    Regressor,
+    SourceClassifier,
+    TfIdf,
+    Views,
+)
+
+
+class Head:
+    """Blends kernel ridge, extra trees, class names and self-training by their leave-one-out predictions.
+
+    All tensors are on the CPU, and inputs are float32 of shape (n, the layout's width). Before any label it
+    answers from the class names, or else evenly, or with zero.
+
+    Args:
+        layout: How an input divides.
+        num_classes: Zero for regression.
+        pool_inputs: An unlabelled sample of the pool. With embeddings the cost grows with its square.
+        pool_sources: Their sources, or None where those would reveal the labels.
+        seed: The same seed and the same sequence of fits give the same model.
+        name_features: The embeddings of the class names, shape (classes, num_embedding).
+        balanced: Whether the likeliest class should serve each source's balanced accuracy.
+    """
+
+    def __init__(
+        self,
+        layout: Layout,
+        num_classes: int,
+        pool_inputs: Tensor,
+        pool_sources: Tensor | None,
+        seed: int,
+        name_features: Tensor | None = None,
+        balanced: bool = False,
+    ) -> None:
+        if not len(pool_inputs):
+            raise ValueError("the pool is empty; give the head some unlabelled inputs")
+        if name_features is not None and name_features.shape != (num_classes, layout.num_embedding):
+            expected = (num_classes, layout.num_embedding)
+            raise ValueError(f"name_features need the shape {expected}, not {tuple(name_features.shape)}")
+        if pool_sources is None:
+            pool_sources = torch.zeros(len(pool_inputs))
+        sources = pool_sources.unique(return_inverse=True)[1]
+        self._num_classes = num_classes
+        self._balanced = balanced
+        self._seed = seed
+        self._generator = torch.Generator().manual_seed(seed)
+        self._preprocess = Preprocessor.fit(layout, pool_inputs, sources)
+        rows = torch.randperm(len(pool_inputs), generator=self._generator)[:POOL_SAMPLE_SIZE]
+        self._pool: Pool | None = Pool(self._preprocess(pool_inputs[rows]), sources[rows])
+        self._names = None
+        if name_features is not None:
+            self._names = prototypes_from_names(name_features, self._pool.views.smoothed)
+        self._kernel = Kernel.initial(layout.num_table, int(sources.max()) + 1)
+        self._model: Classifier | Regressor | None = None
+        self._leave_one_out = torch.zeros(0, max(num_classes, 1))
+
+    def fit(self, inputs: Tensor, labels: Tensor, sources: Tensor | None = None, *, self_train: bool = True) -> None:
+        """Learns from all the labels so far. Tuning starts from the last fit's settings.
+
+        Args:
+            inputs: The labelled items.
+            labels: Class indices of shape (n,), or numbers of shape (n,) or (n, outputs).
+            sources: Unused. They are guessed from the inputs, as they must be when predicting.
+            self_train: Whether to learn from the pool's pseudo-labels, which is most of the cost for embeddings
+                and n-grams. A fit that only steers the collection can go without.
+        """
+        if self._pool is None:
+            raise RuntimeError("an exported head only predicts; make a new Head to learn from more labels")
+        if not len(inputs):
+            return
+        views = self._preprocess(inputs)
+        if self._num_classes:
+            targets = F.one_hot(labels.long(), self._num_classes).float()
+            self._tune(views, targets - 1 / self._num_classes)
+            self._model, self._leave_one_out = fit_classifier(
+                self._kernel,
+                views,
+                targets,
+                self._pool,
+                names=self._names,
+                balanced=self._balanced,
+                self_train=self_train,
+                seed=self._seed,
+            )
+        else:
+            numbers = labels.float().reshape(len(inputs), -1)
+            self._tune(views, standardise(numbers)[0])
+            self._model, self._leave_one_out = fit_regressor(self._kernel, views, numbers, seed=self._seed)
+
+    def predict(self, inputs: Tensor) -> Tensor:
+        """Calibrated log-probabilities of shape (n, classes), or numbers of shape (n, outputs)."""
+        answer = self._model.predict if self._model else self._predict_without_labels
+        return torch.cat([answer(self._preprocess(chunk)) for chunk in inputs.split(PREDICTION_CHUNK_SIZE)])
+
+    def leave_one_out(self) -> Tensor:
+        """What `predict` would say of each training item without its label. Settings and blend saw all labels."""
+        return self._leave_one_out
+
+    def doubt(self, inputs: Tensor) -> Tensor:
+        """Each item's expected loss, shape (n,): error, share of the balanced error, or squared error."""
+        if self._model is None:
+            return 1 - self.predict(inputs).exp().amax(1) if self._num_classes else torch.ones(len(inputs))
+        return torch.cat([self._model.doubt(self._preprocess(chunk)) for chunk in inputs.split(PREDICTION_CHUNK_SIZE)])
+
+    def loss(self, inputs: Tensor, labels: Tensor) -> Tensor:
+        """Each item's actual loss in the units of `doubt`. Before the first fit it is the doubt: no evidence."""
+        return self._model.loss(self._preprocess(inputs), labels) if self._model else self.doubt(inputs)
+
+    def features(self, inputs: Tensor) -> Tensor:
+        """Vectors for a picker, shape (n, d). They change with each fit."""
+        return self._kernel.features(self._preprocess(inputs))
+
+    def export(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
+        """Everything that predicting needs, as tensors and JSON. It holds the labelled inputs and pool embeddings."""
+        tensors: dict[str, Tensor] = {}
+        parts = {
+            "num_classes": self._num_classes,
+            "preprocess": self._preprocess,
+            "names": self._names,
+            "kernel": self._kernel,
+            "model": self._model,
+            "leave_one_out": self._leave_one_out,
+        }
+        return tensors, {name: flatten(part, tensors, name) for name, part in parts.items()}
+
+    @classmethod
+    def from_export(cls, tensors: dict[str, Tensor], description: dict[str, Any]) -> Self:
+        """A head that does everything but fit."""
+        parts = {name: unflatten(part, tensors, STORED_RECORDS) for name, part in description.items()}
+        head = cls.__new__(cls)
+        head._num_classes = parts["num_classes"]
+        head._preprocess = parts["preprocess"]
+        head._names = parts["names"]
+        head._kernel = parts["kernel"]
+        head._model = parts["model"]
+        head._leave_one_out = parts["leave_one_out"]
+        head._pool = None
+        return head
+
+    def go_on_from(self, exported: Self) -> None:
+        """Take over the latest fit of a head that was built on the same pool with the same seed."""
+        self._kernel = exported._kernel
+        self._model = exported._model
+        self._leave_one_out = exported._leave_one_out
+
+    def _tune(self, views: Views, targets: Tensor) -> None:
+        """Takes more steps the larger the share of new labels."""
+        new_share = 1 - len(self._leave_one_out) / len(targets)
+        num_steps = max(MIN_TUNING_STEPS, math.ceil(FULL_TUNING_STEPS * new_share))
+        quantiles = self._preprocess.quantiles
+        is_numeric = quantiles.is_numeric if quantiles else torch.zeros(0, dtype=torch.bool)
+        self._kernel = tune(
+            self._kernel,
+            views,
+            targets,
+            is_numeric,
+            num_steps,
+            torch.Generator().manual_seed(self._seed + len(targets)),
+        )
+
+    def _predict_without_labels(self, views: Views) -> Tensor:
+        if self._names is not None:
+            return (views.smoothed @ self._names.T).log_softmax(1)
+        zeros = torch.zeros(len(views.table), max(self._num_classes, 1))
+        return zeros.log_softmax(1) if self._num_classes else zeros

@@ -1,0 +1,148 @@
+"""The closed-form head as a learner: what it is told about the inputs, the pool and the metric."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from adc_gym.data.encoders import TableEncoder
+from adc_gym.learners.head.head import Head
+from adc_gym.learners.head.views import Layout
+from adc_gym.learners.refitting import RefittingLearner
+from adc_gym.tasks.objectives import absolute_error
+
+_MOST_POOL_ITEMS = 20_000
+_MOST_POOL_VALUES = 2**25
+_ITEMS_FOR_SHARES = 2000
+_LEAST_EMBEDDING = 256  # Columns. Wider tables that are strongly correlated are taken for an encoder's features...
+_WIDEST_TABLE = 1024  # ...and any above this, since a table's kernel costs the square of its width.
+_LARGEST_SCORE = 20  # In standard deviations, so that one wild value cannot swamp a distance.
+
+
+class HeadLearner(RefittingLearner):
+    """It computes on the CPU, whatever the device. Before any label it answers from the names of the classes."""
+
+    starts_without_labels = True
+    has_a_final_fit = True
+
+    def prepare(self) -> None:
+        pool = self.recipe.pool
+        assert pool is not None, "only a loaded model has no pool, and that is never prepared"
+        num_items = min(_MOST_POOL_ITEMS, max(_MOST_POOL_VALUES // pool.take_inputs(np.arange(1)).numel(), 1))
+        items = np.random.default_rng(self.seed).permutation(len(pool))[:num_items]
+        rows = pool.take_inputs(items).flatten(1).float().cpu()
+        self._plan_inputs(rows)
+        rows = self._rows(rows)
+        metric = self.objective.metric
+        self._balances = metric.balance == 1 and metric.focus is None
+        self._head = Head(
+            self._layout,
+            len(self.objective.classes),
+            rows,
+            None if pool.sources is None else torch.from_numpy(pool.sources[items]),
+            self.seed % 2**62,
+            self._name_features(),
+            self._balances,
+        )
+        self._sample = rows[:_ITEMS_FOR_SHARES].clone()
+        self._offsets = torch.zeros(())
+        self._forget_features()
+
+    def fit(self, inputs: Tensor, labels: Tensor, sources: Tensor) -> None:
+        self._head.fit(self._rows(inputs), labels, self_train=self.is_finished)
+        self._forget_features()
+        metric = self.objective.metric
+        if metric.balance and not self._balances:
+            shares = self._head.predict(self._sample).exp().mean(0)
+            self._offsets = metric.class_weights(shares).log()
+        if self.objective.loss is absolute_error:  # The head fits means, and the best answer is the median.
+            self._offsets = (labels.reshape(len(labels), -1) - self._head.leave_one_out()).median(0).values
+
+    def predict(self, inputs: Tensor) -> Tensor:
+        return (self._head.predict(self._rows(inputs)) + self._offsets).to(self.device)
+
+    def features(self, inputs: Tensor) -> Tensor:
+        return self._head.features(self._rows(inputs)).to(self.device)
+
+    def doubts(self, inputs: Tensor) -> Tensor:
+        return self._head.doubt(self._rows(inputs)).to(self.device)
+
+    def recent_features(self) -> Tensor:
+        """Those of all collected items, which stay the same from one fit to the next."""
+        if not self.num_fitted:
+            return torch.zeros(0)
+        new = self.collection.inputs[sum(map(len, self._features)) :]
+        if len(new):
+            self._features.append(self.features(new))
+        return torch.cat(self._features)
+
+    def state_dict(self) -> dict[str, Any]:
+        progress = {"num_fitted": self.num_fitted, "updates_passed": self._updates_passed, "features": self._features}
+        return dict(self.model_state()) | progress
+
+    def model_state(self) -> Mapping[str, Any]:
+        tensors, description = self._head.export()
+        inputs = {"mean": self._mean, "spread": self._spread, "limit": self._limit}
+        return {"tensors": tensors, "description": description, "offsets": self._offsets} | inputs
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        exported = Head.from_export(state["tensors"], state["description"])
+        if hasattr(self, "_head"):
+            self._head.go_on_from(exported)
+        else:
+            self._head = exported
+        self._offsets = state["offsets"]
+        self._mean = state["mean"]
+        self._spread = state["spread"]
+        self._limit = state["limit"]
+        self.num_fitted = state.get("num_fitted", 0)
+        self._updates_passed = state.get("updates_passed", 0)
+        self._features = [each.to(self.device) for each in state.get("features", [])]
+
+    def _forget_features(self) -> None:
+        self._features = []
+
+    def _plan_inputs(self, rows: Tensor) -> None:
+        """Decide how an input divides, and how to scale one that no encoder has scaled."""
+        encoder = self.recipe.model.encoder
+        width = rows.shape[1]
+        self._mean = torch.zeros(())
+        self._spread = torch.ones(())
+        self._limit = torch.inf
+        if isinstance(encoder, TableEncoder):
+            self._layout = Layout(encoder.layout.num_table, encoder.layout.num_embedding, encoder.layout.num_tokens)
+        elif getattr(encoder, "backbone", None):
+            self._layout = Layout(num_embedding=width)
+        else:
+            self._layout = Layout(num_table=width)
+            self._mean = rows.double().nanmean(0).nan_to_num().float()
+            spread = (rows - self._mean).double().square().nanmean(0).sqrt().nan_to_num().float()
+            self._spread = spread.where(spread > 0, 1)
+            self._limit = _LARGEST_SCORE
+        if self._layout.num_table == width and _are_embeddings(self._rows(rows[:_ITEMS_FOR_SHARES])):
+            self._layout = Layout(num_embedding=width)
+
+    def _rows(self, inputs: Tensor) -> Tensor:
+        rows = (inputs.flatten(1).float().cpu() - self._mean) / self._spread
+        return rows.nan_to_num_(0).clamp_(-self._limit, self._limit)
+
+    def _name_features(self) -> Tensor | None:
+        model = self.recipe.model
+        if not model.classes or not getattr(model.encoder, "backbone", None):
+            return None
+        features = model.encoder.name_features(model.classes, str(self.device))
+        return None if features is None else torch.from_numpy(features)
+
+
+def _are_embeddings(rows: Tensor) -> bool:
+    """An encoder's features are dense, and spread over far fewer directions than they have columns."""
+    num_items, width = rows.shape
+    if width < _LEAST_EMBEDDING or width > _WIDEST_TABLE:
+        return width > _WIDEST_TABLE
+    centred = rows - rows.mean(0)
+    covariance = centred.T @ centred
+    num_directions = covariance.trace().square() / covariance.square().sum()
+    if_independent = 1 / (1 / width + 1 / num_items)
+    return bool((rows == 0).float().mean() < 0.5 and num_directions < if_independent / 2)

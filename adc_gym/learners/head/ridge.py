@@ -1,0 +1,106 @@
+"""Kernel ridge regression with exact held-out predictions."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from adc_gym.learners.head.kernels import Kernel
+from adc_gym.learners.head.tokens import sum_by_text, sum_by_token, token_similarity
+from adc_gym.learners.head.views import Views
+
+MAX_CENTRES = 4096
+CHUNK_SIZE = 256
+NYSTROEM_JITTER = 1e-3
+
+
+@dataclass(frozen=True)
+class KernelRidge:
+    """A fitted model.
+
+    Attributes:
+        kernel: The kernel's settings.
+        centres: The labelled items that the model is expanded in.
+        dual: Their coefficients, shape (centres, outputs).
+        token_slopes: The n-gram term in primal form, shape (vocabulary, outputs); empty without tokens.
+    """
+
+    kernel: Kernel
+    centres: Views
+    dual: Tensor
+    token_slopes: Tensor
+
+    def __call__(self, views: Views) -> Tensor:
+        """Shape (n, outputs)."""
+        chunks = torch.arange(len(views.table)).split(CHUNK_SIZE)
+        outputs = torch.cat([self.kernel.dense(views.take(rows), self.centres) @ self.dual for rows in chunks])
+        if views.token_ids.shape[1]:
+            outputs += sum_by_text(views.token_ids, views.token_weights, self.token_slopes)
+        return outputs
+
+
+class RidgeFit(NamedTuple):
+    """A model, and what it would have said of each training item without that item, shape (n, outputs)."""
+
+    model: KernelRidge
+    leave_one_out: Tensor
+
+
+def fit_ridge(kernel: Kernel, views: Views, targets: Tensor, generator: torch.Generator) -> RidgeFit:
+    """Exact up to `MAX_CENTRES` items. Beyond, a Nystroem model on that many learns from all, at linear cost."""
+    ridges = kernel.ridges(views)
+    if len(targets) <= MAX_CENTRES:
+        centres = views
+        gram = _gram(kernel, views, views)
+        gram.diagonal().add_(ridges)
+        inverse = torch.cholesky_inverse(torch.linalg.cholesky(gram))
+        dual = inverse @ targets
+        residuals = dual / inverse.diagonal()[:, None]
+    else:
+        centres = views.take(torch.randperm(len(targets), generator=generator)[:MAX_CENTRES])
+        dual, residuals = _solve_nystroem(kernel, views, centres, targets, ridges)
+    token_slopes = dual[:0]
+    if views.token_ids.shape[1]:
+        token_slopes = sum_by_token(centres.token_ids, centres.token_weights, dual * kernel.log_token_weight.exp())
+    return RidgeFit(KernelRidge(kernel, centres, dual, token_slopes), targets - residuals)
+
+
+def _solve_nystroem(
+    kernel: Kernel, views: Views, centres: Views, targets: Tensor, ridges: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The centres' coefficients and the leave-one-out residuals, holding one block of features at a time."""
+    gram = _gram(kernel, centres, centres)
+    gram.diagonal().add_(NYSTROEM_JITTER)
+    root = torch.linalg.cholesky(gram)
+    blocks = torch.arange(len(targets)).split(MAX_CENTRES)
+    scales = ridges.rsqrt()
+
+    def features(rows: Tensor) -> Tensor:
+        cross = _gram(kernel, views.take(rows), centres).T
+        return torch.linalg.solve_triangular(root, cross, upper=False) * scales[rows]
+
+    precision = torch.eye(MAX_CENTRES)
+    moments = torch.zeros(MAX_CENTRES, targets.shape[1])
+    for rows in blocks:
+        block = features(rows)
+        precision.addmm_(block, block.T)
+        moments.addmm_(block, targets[rows] * scales[rows, None])
+    factor = torch.linalg.cholesky(precision)
+    slopes = torch.cholesky_solve(moments, factor)
+    residuals = []
+    for rows in blocks:
+        block = features(rows)
+        leverage = torch.linalg.solve_triangular(factor, block, upper=False).square().sum(0)
+        fitted = block.T @ slopes / scales[rows, None]
+        residuals.append((targets[rows] - fitted) / (1 - leverage[:, None]).clamp(min=NYSTROEM_JITTER))
+    return torch.linalg.solve_triangular(root.T, slopes, upper=True), torch.cat(residuals)
+
+
+def _gram(kernel: Kernel, left: Views, right: Views) -> Tensor:
+    chunks = torch.arange(len(left.table)).split(CHUNK_SIZE)
+    gram = torch.cat([kernel.dense(left.take(rows), right) for rows in chunks])
+    if left.token_ids.shape[1]:
+        cosines = token_similarity(left.token_ids, left.token_weights, right.token_ids, right.token_weights)
+        gram.addcmul_(cosines, kernel.log_token_weight.exp())
+    return gram

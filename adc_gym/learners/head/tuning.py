@@ -1,0 +1,76 @@
+"""Choosing the kernel's settings by the marginal likelihood of the labels."""
+
+import torch
+from torch import Tensor
+
+from adc_gym.learners.head.kernels import Kernel
+from adc_gym.learners.head.tokens import token_similarity
+from adc_gym.learners.head.views import Views
+
+BATCH_SIZE = 384
+LEARNING_RATE = 0.12
+MIXING_LEARNING_RATE = 0.03
+FINAL_RATE_SHARE = 0.2
+BETAS = (0.8, 0.95)
+PRIOR_PRECISIONS = Kernel(
+    log_weights=0.5,
+    log_same_source=0.5,
+    log_token_weight=0.5,
+    log_ridge=0.25,
+    log_source_ridges=4.0,
+    log_scales=1.0,
+    mixing=10.0,
+)
+MAX_MIXED_COLUMNS = 32
+MIN_SUM_OF_SQUARES = 1e-9
+
+
+def tune(
+    start: Kernel, views: Views, targets: Tensor, is_numeric: Tensor, num_steps: int, generator: torch.Generator
+) -> Kernel:
+    """Takes Adam steps on batches of bounded size, so that the cost does not grow with the labels.
+
+    A batch is a run of items in the order of their sources. That keeps them as dense as in the whole collection.
+
+    Args:
+        start: The settings to start from.
+        views: The labelled items.
+        targets: Centred targets, shape (n, outputs).
+        is_numeric: Whether each table column may be mixed with others.
+        num_steps: How many batches to use.
+        generator: Draws the batches.
+    """
+    kernel = Kernel(*(setting.clone().requires_grad_() for setting in start))
+    groups = [{"params": kernel[:-1]}, {"params": [kernel.mixing], "lr": MIXING_LEARNING_RATE}]
+    optimiser = torch.optim.Adam(groups, lr=LEARNING_RATE, betas=BETAS)
+    schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1.0, FINAL_RATE_SHARE, num_steps)
+    mixable = is_numeric & is_numeric[:, None] & (is_numeric.sum() <= MAX_MIXED_COLUMNS)
+    count = len(targets)
+    shuffled = torch.randperm(count, generator=generator)
+    order = shuffled[views.sources.argmax(1)[shuffled].argsort(stable=True)]
+    for step in range(num_steps):
+        rows = order[(torch.arange(min(count, BATCH_SIZE)) + step * BATCH_SIZE) % count]
+        with torch.enable_grad():
+            loss = _loss(kernel, views.take(rows), targets[rows]) * count / len(rows)
+            for precision, setting in zip(PRIOR_PRECISIONS, kernel, strict=True):
+                loss = loss + precision / 2 * setting.square().sum()
+            optimiser.zero_grad()
+            loss.backward()
+        kernel.mixing.grad *= mixable
+        optimiser.step()
+        schedule.step()
+    return Kernel(*(setting.detach() for setting in kernel))
+
+
+def _loss(kernel: Kernel, batch: Views, targets: Tensor) -> Tensor:
+    """A stand-in with the gradient of the negative log marginal likelihood, per output and at the best scale."""
+    gram = kernel.dense(batch, batch) + kernel.ridges(batch).diag()
+    if batch.token_ids.shape[1]:
+        tokens = (batch.token_ids, batch.token_weights)
+        gram = gram + kernel.log_token_weight.exp() * token_similarity(*tokens, *tokens)
+    with torch.no_grad():
+        inverse = torch.cholesky_inverse(torch.linalg.cholesky(gram))
+        dual = inverse @ targets
+        variance = (dual * targets).sum().clamp(min=MIN_SUM_OF_SQUARES) / len(targets)
+        gradient = (inverse - dual @ dual.T / variance) / 2
+    return (gradient * gram).sum()

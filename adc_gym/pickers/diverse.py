@@ -1,0 +1,56 @@
+"""Representative items at first, then uncertain ones that are unlike each other and unlike those labelled."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from adc_gym.picking.candidates import Candidates
+
+_UNCERTAIN_PER_PICK = 4
+_MOST_CONSIDERED = 4096
+_PICKS_PER_PASS = _MOST_CONSIDERED // _UNCERTAIN_PER_PICK
+
+
+def make(candidates: Candidates, count: int, rng: np.random.Generator) -> Tensor:
+    """Greedy k-medoids on the most doubtful items, weighted by their doubt, beside the labelled items as medoids.
+
+    In regression much of the doubt is noise that no label removes, so it weighs the items but excludes none.
+    """
+    features = candidates.features().cpu().nan_to_num(0, 0, 0)
+    covered = candidates.recent_features().cpu().nan_to_num(0, 0, 0)
+    rows = torch.from_numpy(rng.permutation(len(features)))
+    weights = candidates.doubts().cpu().nan_to_num(1, 1, 1) if len(covered) else torch.ones(len(features))
+    only_doubtful = len(covered) > 0 and candidates.has_classes
+    if only_doubtful:
+        rows = rows[weights[rows].argsort(descending=True, stable=True)]
+    picks = []
+    for start in range(0, count, _PICKS_PER_PASS):
+        size = min(count - start, _PICKS_PER_PASS)
+        considered = rows[: _UNCERTAIN_PER_PICK * size if only_doubtful else _MOST_CONSIDERED]
+        picked = considered[_medoids(features[considered], weights[considered], covered, size)]
+        picks.append(picked)
+        if start + size < count:
+            covered = torch.cat([covered, features[picked]])
+            rows = rows[~torch.isin(rows, picked)]
+    return torch.cat(picks)
+
+
+def _medoids(points: Tensor, weights: Tensor, covered: Tensor, count: int) -> list[int]:
+    """Each pick most lowers the weighted sum of squared distances to the nearest pick or covered point."""
+    distances = torch.cdist(points, points).square()
+    nearest = torch.cdist(points, covered).amin(1).square() if len(covered) else distances.amax(1)
+
+    def savings(rows: Tensor) -> Tensor:
+        return weights[rows] @ (nearest[rows, None] - distances[rows]).clamp_(min=0)
+
+    gains = savings(torch.arange(len(points))).nan_to_num(0, 0, 0)
+    picks: list[int] = []
+    for _ in range(count):
+        pick = int(gains.argmax())
+        picks.append(pick)
+        closer = (distances[:, pick] < nearest).nonzero()[:, 0]
+        gains -= savings(closer)
+        nearest[closer] = distances[closer, pick]
+        gains += savings(closer)
+        gains[pick] = -torch.inf
+    return picks
