@@ -1,14 +1,41 @@
+import os
+
 import numpy as np
 import pytest
 import torch
 from hypothesis import settings
+from tiny_models import save_image_text_model, save_sentence_model
 from torchvision.datasets import utils as downloads
 
 from adc_gym.cli.main import main
+from adc_gym.data import default_backbones
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")
 torch.set_num_threads(1)
+os.environ["HF_HUB_OFFLINE"] = "1"  # Read when the hub's library is first imported.
+
+
+@pytest.fixture(autouse=True)
+def empty_cache(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("ADC_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+
+
+@pytest.fixture(scope="session")
+def tiny_encoders(tmp_path_factory):
+    with torch.random.fork_rng(devices=[]):
+        text = save_sentence_model(tmp_path_factory.mktemp("sentences"), seed=0)
+        return text, save_image_text_model(tmp_path_factory.mktemp("photographs"), "Siglip")
+
+
+@pytest.fixture(autouse=True)
+def tiny_defaults(tiny_encoders, monkeypatch):
+    """Miniatures take the place of the default encoders, so nothing is downloaded."""
+    text, photographs = tiny_encoders
+    monkeypatch.setattr(default_backbones, "ENGLISH_MINILM", text)
+    monkeypatch.setattr(default_backbones, "MULTILINGUAL_MINILM", f"{text}/")
+    monkeypatch.setattr(default_backbones, "PHOTOGRAPHS_ON_CPU", photographs)
+    monkeypatch.setattr(default_backbones, "PHOTOGRAPHS_ON_GPU", photographs)
 
 
 @pytest.fixture(autouse=True)

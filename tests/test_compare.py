@@ -162,9 +162,9 @@ def test_a_second_command_is_kept_out_of_a_folder_in_use(tmp_path):
 
 
 def test_a_missing_extra_gives_its_install_command(monkeypatch):
-    monkeypatch.setitem(sys.modules, "timm", None)
-    with pytest.raises(adc_gym.InputError, match=r"extra \[images\], so run: pip install 'timm>=[\d.]+'$"):
-        import_extra("timm", "images")
+    monkeypatch.setitem(sys.modules, "peft", None)
+    with pytest.raises(adc_gym.InputError, match=r"extra \[vqa\], so run: pip install 'peft>=[\d.]+'$"):
+        import_extra("peft", "vqa")
 
 
 def test_runs_of_other_code_with_the_same_version_are_never_mixed_in(tmp_path, monkeypatch):

@@ -16,6 +16,7 @@ import pandas as pd
 import pytest
 import torch
 from PIL import Image
+from tiny_models import WIDTH, save_image_text_model, save_sentence_model
 
 from adc_gym import InputError
 from adc_gym.data import backbones, feature_rows
@@ -29,31 +30,13 @@ from adc_gym.data.language import is_english
 from adc_gym.data.tables import Table
 from adc_gym.data.text_backbones import TextBackbone
 
-WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "good", "bad", "very", "film", "dog", "red", "fox"]
 TEXTS = ["good", "very bad film", "bad", "", "very very good film", "good", "red fox"]
-WIDTH = 24
-TINY = {"hidden_size": WIDTH, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 8}
 ENGLISH = ["how do i change my pin", "The pizza and the pasta at Luigi's were great", "Oil prices surge again"]
 
 
 @pytest.fixture(autouse=True)
-def empty_cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("ADC_CACHE_DIR", str(tmp_path / "cache"))
-
-
-def save_tokenizer(folder):
-    from transformers import BertTokenizer
-
-    BertTokenizer(vocab={word: index for index, word in enumerate(WORDS)}).save_pretrained(folder)
-
-
-def save_sentence_model(folder, seed):
-    from transformers import BertConfig, BertModel
-
-    torch.manual_seed(seed)
-    BertModel(BertConfig(vocab_size=len(WORDS), **TINY)).save_pretrained(folder)
-    save_tokenizer(folder)
-    return str(folder)
+def tiny_defaults():
+    """These tests are about the real names."""
 
 
 @pytest.fixture(scope="module")
@@ -63,21 +46,7 @@ def sentence_model(tmp_path_factory):
 
 @pytest.fixture(scope="module", params=["Siglip", "CLIP"])
 def image_text_model(request, tmp_path_factory):
-    import transformers
-
-    family = request.param
-    folder = tmp_path_factory.mktemp(family)
-    text = TINY | {"vocab_size": len(WORDS), "max_position_embeddings": 16, "eos_token_id": WORDS.index("[SEP]")}
-    vision = TINY | {"image_size": 32, "patch_size": 8}
-    config = getattr(transformers, f"{family}Config")(text_config=text, vision_config=vision, projection_dim=WIDTH)
-    torch.manual_seed(0)
-    getattr(transformers, f"{family}Model")(config).save_pretrained(folder)
-    sizes = {"size": {"height": 32, "width": 32}}
-    if family == "CLIP":
-        sizes = {"size": {"shortest_edge": 32}, "crop_size": 32}
-    getattr(transformers, f"{family}ImageProcessor")(**sizes).save_pretrained(folder)
-    save_tokenizer(folder)
-    return str(folder)
+    return save_image_text_model(tmp_path_factory.mktemp(request.param), request.param)
 
 
 def pictures(count, size=(32, 32)):

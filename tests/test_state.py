@@ -253,5 +253,5 @@ def test_a_learner_that_cannot_be_loaded_again_is_refused_at_the_start():
             super().learn(chosen, num_updates)
             self.helper = Holder()
 
-    with pytest.raises(RunFailed, match="Holder.*define state_dict"):
+    with pytest.raises(RunFailed, match=r"Holder.*define state_dict"):
         adc_gym.run(adc_gym.task_from_arrays(np.eye(20), np.arange(20) % 2, [0] * 20, model=KeepsAnObject))

@@ -75,5 +75,5 @@ class CampaignView(Stateful):
         if not len(numbers):
             return torch.empty(0)
         encoder = encoder_from_json(self._store.setup.encoder)
-        rows = encoder.encode(fetch(self._store, numbers.tolist()).table, self._device)  # type: ignore[call-arg]
+        rows = encoder.encode(fetch(self._store, numbers.tolist()).table, self._device)
         return as_tensor(rows[np.arange(len(numbers))]).to(choose_device(self._device))

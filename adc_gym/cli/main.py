@@ -27,6 +27,10 @@ def make_parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _show_warning(message: object, *where: object, **more: object) -> None:
+    print(f"adc: {' '.join(str(message).split())}", file=sys.stderr)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())  # So that module:attribute finds the user's files.
@@ -34,6 +38,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         arguments = make_parser().parse_args(argv)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", RunFailedWarning)  # The report lists them.
+            warnings.showwarning = _show_warning
             return arguments.command(arguments)
     except (InputError, RunFailed, OSError) as error:
         print(f"adc: {' '.join(str(error).split())}", file=sys.stderr)

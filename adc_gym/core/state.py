@@ -106,7 +106,7 @@ def _capture_attributes(thing: object) -> dict[str, Any]:
 
 
 class Restorer:
-    """Brings back what `capture` saw. Tensors, generators and objects change in place, so whoever shares one still does.
+    """Brings back what `capture` saw. Tensors, generators and objects change in place, so they stay shared.
 
     Args:
         device: Where to put tensors that the new object does not have yet; by default the CPU.

@@ -16,7 +16,7 @@ from adc_gym.data.image_backbones import image_content
 from adc_gym.data.images import ImageColumn
 from adc_gym.data.split import Rows
 from adc_gym.data.tables import Table
-from adc_gym.errors import InputError, import_extra
+from adc_gym.errors import InputError
 
 MOST_QUESTION_TOKENS, MOST_ANSWER_TOKENS = 64, 16  # Longer ones are cut. VQAv2's questions are shorter.
 IMAGE, END = "<image>", "<end_of_utterance>"
@@ -26,14 +26,16 @@ _AFTER = f"{END}\nAssistant:"
 
 
 def load_network(name: str) -> Any:
-    transformers = import_extra("transformers", "vqa")
+    import transformers  # It takes seconds.
+
     with loading("vision-language", name):
         return transformers.AutoModelForImageTextToText.from_pretrained(name, dtype=torch.float32, use_safetensors=True)
 
 
 @cache
 def _load(kind: str, name: str) -> Any:
-    transformers = import_extra("transformers", "vqa")
+    import transformers  # It takes seconds.
+
     with loading("vision-language", name):
         return getattr(transformers, kind).from_pretrained(name)
 

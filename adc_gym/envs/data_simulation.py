@@ -121,7 +121,7 @@ class DataSimulation(Simulation):
         sources = np.flatnonzero(amounts)
         if learner_class(recipe.model).starts_without_labels:
             self.learner = start_learner(recipe, self.collection, self.settings.updates, seed)
-            for source in sources:
+            for source in sources.tolist():
                 self.deliver(np.array([source]), amounts[[source]])
             self.learner.step(sources[:1], 0)
         else:

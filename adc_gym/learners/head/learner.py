@@ -26,6 +26,7 @@ class HeadLearner(RefittingLearner):
 
     starts_without_labels = True
     has_a_final_fit = True
+    _layout: Layout
 
     def prepare(self) -> None:
         pool = self.recipe.pool

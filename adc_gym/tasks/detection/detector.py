@@ -8,7 +8,6 @@ from torchvision.ops import FrozenBatchNorm2d
 
 from adc_gym.data.backbones import loading
 from adc_gym.data.boxes.box import CLASS, CORNERS, NUM_COLUMNS, PADDING, SCORE
-from adc_gym.errors import import_extra
 
 MOST_DETECTIONS = 100
 # ImageNet's mean and standard deviation per channel, which the backbones were trained with.
@@ -42,7 +41,8 @@ class Detector(nn.Module):
         """Copy and freeze layer after layer for as long as the shapes agree. timm's files are not pickles."""
         if self.backbone_name is None:
             return
-        timm = import_extra("timm", "images")
+        import timm  # It takes seconds.
+
         with loading("image", self.backbone_name):
             trained = timm.create_model(self.backbone_name, pretrained=True)
         for source, target in zip(_layers(trained), _layers(self.body()), strict=False):

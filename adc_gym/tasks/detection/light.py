@@ -12,7 +12,6 @@ from torch import Tensor, nn
 from torchvision.ops import batched_nms, generalized_box_iou_loss
 
 from adc_gym.data.boxes.box import BOTTOM_RIGHT, CLASS, CORNERS, CROWD, FLAG, SCORE, TOP_LEFT
-from adc_gym.errors import import_extra
 from adc_gym.tasks.detection.detector import MEAN, SPREAD, Detector, padded
 from adc_gym.tasks.detection.scores import overlap, trimmed
 
@@ -53,7 +52,8 @@ class LightDetector(Detector):
 
     def __init__(self, num_classes: int, widths: tuple[int, ...] = (48, 96, 128)) -> None:
         super().__init__()
-        timm = import_extra("timm", "images")
+        import timm  # It takes seconds.
+
         self.backbone = timm.create_model(self.backbone_name, features_only=True, out_indices=(2, 3, 4))
         self.levels = nn.ModuleList()
         coarser_widths = [*widths[1:], 0]  # Each level also reads the output of the next coarser one.
