@@ -176,6 +176,7 @@ def test_labels_that_the_pool_has_are_charged_and_scored_out_of_sample(tmp_path)
 
 
 def test_scores_are_those_of_the_model_before_the_batch(campaign):
+    campaign.set(picker="random")
     campaign.add(answered(campaign.next(60)))
     model, batch = campaign.model(), answered(campaign.next(80))
     campaign.add(batch[:50])
@@ -321,6 +322,7 @@ def test_a_pool_saved_again_is_not_added_or_charged_again(tmp_path):
 
 
 def test_one_early_label_does_not_replace_a_score(campaign):
+    campaign.set(picker="random", agent="equal")
     campaign.add(answered(campaign.next(100)))
     before = campaign.status().sources[1]
     wrong = campaign.next(100).items.query("source == 'hard'")[:1].assign(label="bus")

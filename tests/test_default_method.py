@@ -19,7 +19,7 @@ from adc_gym.learners.samplers import GroupDro
 
 
 def test_fresh_difficulty_is_measured_before_training_and_fades():
-    env = make(blobs(), estimator="fresh", purchase_size=4, updates=100)
+    env = make(blobs(), estimator="fresh", purchase_size=4, updates=100, picker="random")
     first, _ = env.reset(seed=0)
     simulation = env.episodes.simulation
     arriving = simulation.arrivals.next(0, 4, 4)
@@ -33,14 +33,14 @@ def test_fresh_difficulty_is_measured_before_training_and_fades():
     assert second["loss"][1:] == pytest.approx(first["loss"][1:])
 
 
-@pytest.mark.parametrize("agent", ["default", "thompson", "greedy", "discounted-ucb", "learning-curve"])
+@pytest.mark.parametrize("agent", ["optimistic", "thompson", "greedy", "discounted-ucb", "learning-curve"])
 def test_adaptive_agents_favour_the_hard_source(agent):
-    counts = finish(blobs((600, 600, 600)), agent, budget=600, updates=300).episodes.ledger.counts[0]
+    counts = finish(blobs((600, 600, 600)), agent, budget=600, updates=300, picker="random").episodes.ledger.counts[0]
     assert counts[2] > 2 * counts[0]
 
 
-def test_default_looks_again_at_a_source_whose_support_has_faded():
-    agent = make_agent("default")
+def test_optimistic_looks_again_at_a_source_whose_support_has_faded():
+    agent = make_agent("optimistic")
     agent.reset(None)
     assert agent.act(observation([0.3, 0.1], [50, 50], support=[40, 20])) == 0
     assert agent.act(observation([0.3, 0.1], [50, 50], support=[40, 0.1])) == 1
@@ -86,7 +86,8 @@ def careful_and_naive(task, rng):
     noisy[ids] = rng.permutation(noisy[ids])
     task = replace(task, pool=replace(task.pool, labels=noisy))
     careful, naive = (
-        finish(task, "default", budget=1000, update=replace(RULES["default"], robust=on)) for on in (True, False)
+        finish(task, "optimistic", budget=1000, picker="random", update=replace(RULES["default"], robust=on))
+        for on in (True, False)
     )
     assert (careful.episodes.evidence.noise.rates > 0).tolist() == [False, False, True]
     return careful, naive
@@ -113,7 +114,7 @@ def test_only_classes_that_keep_their_identity_are_mirrored(rng):
     labels = np.arange(300) % 3
     images = rng.integers(60, size=(300, 12, 12), dtype=np.uint8)
     images[labels == 0, :, 1:4] = images[labels == 1, :, -4:-1] = images[labels == 2, 4:8] = 255
-    env = finish(task_from_arrays(images, labels, labels), "equal", budget=90, updates=150)
+    env = finish(task_from_arrays(images, labels, labels), "equal", budget=90, updates=150, augment="auto-mirror")
     assert env.episodes.learner.augmenter.mirrors.tolist() == [False, False, True]
     assert env.test_scores().min() == 1
 

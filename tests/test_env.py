@@ -155,9 +155,9 @@ def test_the_return_on_data_is_the_gain_on_a_split_that_is_never_sold():
 
 
 def test_without_the_reward_nothing_is_scored_and_the_episode_is_the_same(monkeypatch):
-    rewarded = list(trace(make(blobs(), steps=9), 0))
+    rewarded = list(trace(make(blobs(), steps=9, picker="random", estimator="fresh"), 0))
     monkeypatch.setattr("adc_gym.envs.data_simulation.source_scores", None)
-    plain = list(trace(make(blobs(), steps=9, reward=False), 0))
+    plain = list(trace(make(blobs(), steps=9, picker="random", estimator="fresh", reward=False), 0))
     assert [step[:-1] for step in plain[1:]] == [step[:-1] for step in rewarded[1:]]
     assert {step[-1] for step in plain[1:]} == {0}
 

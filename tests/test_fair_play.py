@@ -54,7 +54,7 @@ def test_rule_2_every_label_read_is_charged_and_the_reward_steers_nothing(agent)
     assert len(pool.read) == 0
     assert finish(watched, agent, **SETTINGS).episodes.ledger.total_spent[0] == len(pool.read) == 60
     assert not test.read
-    large = blobs((400, 400, 400))
+    large = blobs((1200, 1200, 1200))
     assert decisions(large, agent, reward=True) == decisions(large, agent)
 
 
@@ -62,7 +62,7 @@ def test_rule_3_agents_share_weights_arrivals_budget_and_updates():
     starts, arrivals, totals = [], [], set()
     for name in builtin_names("agent"):
         agent = make_agent(name)
-        env = make(blobs(), estimator=getattr(agent, "estimator", None), **SETTINGS)
+        env = make(blobs(), estimator=getattr(agent, "estimator", None), picker="random", **SETTINGS)
         for step in play(env, agent, 7):
             if step == 0:
                 starts.append(torch.cat([weight.flatten() for weight in env.model().parameters()]))

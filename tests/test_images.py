@@ -73,7 +73,7 @@ def test_only_bought_images_are_read_in_an_episode(tmp_path, monkeypatch):
     write_images(tmp_path, 50)
     task, seen, read = task_from_table(tmp_path), [], ImageColumn.read
     monkeypatch.setattr(ImageColumn, "read", lambda self, row, size: seen.append(row) or read(self, row, size))
-    assert finish(task, "ucb", budget=12, updates=5).episodes.simulation.collection.ids == seen
+    assert finish(task, "ucb", budget=12, updates=5, picker="random").episodes.simulation.collection.ids == seen
 
 
 def test_paths_start_at_the_table_and_the_model_takes_paths(tmp_path):

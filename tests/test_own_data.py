@@ -145,14 +145,14 @@ def test_a_frozen_backbone_sees_each_item_once(tmp_path, monkeypatch):
     def untrained(name, pretrained, create=timm.create_model, **options):
         torch.manual_seed(0)
         model = create(name, **options)
-        model.register_forward_hook(lambda *_: calls.append(1))
+        model.register_forward_hook(lambda _, inputs, outputs: calls.append(len(outputs)))
         return model
 
     monkeypatch.setattr(timm, "create_model", untrained)
     write_images(tmp_path)
     task = task_from_table(tmp_path, model="timm/test_resnet")
     comparison = adc_gym.compare(task, ["equal", "ucb"], seeds=[0, 1], budget=16, updates=10, workers=1)
-    assert len(calls) == 20
+    assert sum(calls) == 20
     assert comparison.results[0].model.predict_proba(tmp_path / "dark").shape == (10, 2)
 
 
@@ -167,7 +167,7 @@ def test_a_sentence_encoder_loads_from_a_folder(tmp_path):
     (tmp_path / "vocab.txt").write_text("\n".join(words))
     frame = pd.DataFrame({"text": ["good", "bad"] * 20, "label": ["+", "-"] * 20})
     task = task_from_table(frame, columns={"text": "text"}, model=str(tmp_path))
-    assert "MLP on 24 features" in task.describe()
+    assert task.pool.take_inputs(np.arange(2)).shape == (2, 24)
     assert adc_gym.run(task, "equal", updates=100).model.predict(["bad", "good"]).tolist() == ["-", "+"]
 
 

@@ -6,6 +6,7 @@
 import json
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import gymnasium as gym
@@ -19,6 +20,7 @@ from vqa_files import write_vqa
 import adc_gym
 from adc_gym.agents.rambo import RamboAgent
 from adc_gym.rambo.utility import Parts
+from adc_gym.tasks.models import image_model
 
 RECORDED = Path(__file__).parent / "fixtures/traces.json"
 CLASSES = list("abcde")
@@ -71,7 +73,7 @@ def generated(folder):
 
 
 def digits(folder):
-    return "digits"
+    return replace(adc_gym.load_task("digits"), model=image_model("shallow-cnn", (1, 8, 8), 10))
 
 
 def small_ssd(num_classes):

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -52,6 +53,19 @@ def fetch(store: Store, numbers: Sequence[int], *, images: bool = True) -> Items
     numeric = {name: float for name, kind in setup.columns.items() if kind == "numeric"}
     inputs = _in_order(inputs_by_part, list(setup.columns)).astype(numeric).set_axis(ids)
     return Items(ids, found["source"].to_numpy(int), shown, Table(inputs, "the campaign"))
+
+
+def at_hand(store: Store, numbers: Sequence[int]) -> list[int]:
+    """Without those whose image file is gone. An item that is only looked at must not stop a campaign."""
+    column = store.setup.image_column
+    if not column or not numbers:
+        return list(numbers)
+    images = fetch(store, numbers).table.frame[column]
+    return [
+        number
+        for number, image in zip(numbers, images, strict=True)
+        if isinstance(image, bytes) or Path(image).exists()
+    ]
 
 
 def _in_order(frames: list[pd.DataFrame], columns_if_empty: list[str]) -> pd.DataFrame:

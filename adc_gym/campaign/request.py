@@ -12,7 +12,7 @@ from adc_gym.campaign import recording, scoring
 from adc_gym.campaign.accounts import Accounts
 from adc_gym.campaign.allocation import allocate
 from adc_gym.campaign.io.read_scores import OwnProbabilities, read_scores
-from adc_gym.campaign.items import fetch, labelled
+from adc_gym.campaign.items import at_hand, fetch, labelled
 from adc_gym.campaign.status import current_estimates, is_behind
 from adc_gym.campaign.store import Store
 from adc_gym.campaign.stored_log import keep_outputs
@@ -147,7 +147,7 @@ class _ItemChooser:
         if self.own:
             rows = self.own.numbers.get_indexer(items)
             return pick(picker, count, probabilities=self.own.probabilities[rows[rows >= 0]], ids=items[rows >= 0])
-        offered = items[: shortlist_size(count)]
+        offered = np.array(at_hand(store, items[: shortlist_size(count)].tolist()), np.int64)
         if self.predictor is None or not len(offered):
             return items[:0]
         inputs = self._inputs(offered.tolist())
@@ -158,7 +158,7 @@ class _ItemChooser:
     @cached_property
     def _taken_inputs(self) -> Tensor:
         """Of the items that have labels or soon will."""
-        return self._inputs(labelled(self.store)[0] + self.store.items_in_state("pending"))
+        return self._inputs(at_hand(self.store, labelled(self.store)[0] + self.store.items_in_state("pending")))
 
     def _inputs(self, numbers: list[int]) -> Tensor:
         if not numbers or self.predictor is None:

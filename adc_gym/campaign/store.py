@@ -251,8 +251,14 @@ class Store:
         return np.fromstring(numbers, int, sep=",")
 
     def first_items(self, count: int) -> list[int]:
-        """That many of each source, or all that it has. Numbers are shuffled, so they are a fair sample."""
-        query = "SELECT number FROM items WHERE source = ? ORDER BY number LIMIT ?"
+        """That many of each source, or all that it has, but none that was skipped or set aside.
+
+        Numbers are shuffled, so they are a fair sample.
+        """
+        query = (
+            "SELECT number FROM items WHERE source = ? "
+            "AND number NOT IN (SELECT item FROM states WHERE state = 'skipped' OR unused) ORDER BY number LIMIT ?"
+        )
         return [item for source in range(self.num_sources) for item in self._column(query, source, count)]
 
     # States and labels

@@ -10,7 +10,7 @@ import torch
 
 from adc_gym.campaign import scoring
 from adc_gym.campaign.configuration import UNDECIDED, Setup
-from adc_gym.campaign.items import Items, fetch, labelled
+from adc_gym.campaign.items import Items, at_hand, fetch, labelled
 from adc_gym.campaign.store import Store, transaction
 from adc_gym.campaign.stored_log import keep_outputs, keep_pool_outputs, label_rows, objective_of, read_log
 from adc_gym.core.arrivals import window_size
@@ -84,7 +84,7 @@ class TrainingJob:
         """`num_more` labels are about to be asked for."""
         numbers, labels = labelled(store)
         setup = store.setup
-        sample = [] if setup.kind == "detection" else store.first_items(pool_window(store, num_more))
+        sample = [] if setup.kind == "detection" else at_hand(store, store.first_items(pool_window(store, num_more)))
         doubted = dict(zip(*read_log(store).evidence.doubted_items(), strict=True))
         trust = np.array([doubted.get(number, 1.0) for number in numbers])
         with PrivateRandomness(setup.seed).active():

@@ -33,7 +33,7 @@ _SETTINGS: dict[str, tuple[type, str]] = {
     "learning_rate": (float, "in place of the update rule's own"),
     "batch_size": (int, "items per gradient step"),
     "thaw_at": (float, "for detectors: the share of the updates after which the backbone trains too"),
-    "augment": (str, "for images: auto, shift, mirror or none, in place of the update rule's own"),
+    "augment": (str, "for images: auto, shift, mirror, auto-mirror or none, in place of the update rule's own"),
     "purchase_size": (int, "labels per purchase"),
     "buy_every": (int, "steps from one purchase to the next"),
     "updates_per_step": (int, "gradient steps per step"),

@@ -40,9 +40,9 @@ class Layout:
         num_tokens: Hashed ids below `NUM_BUCKETS`, padded with 0.
     """
 
-    num_table: int
-    num_embedding: int
-    num_tokens: int
+    num_table: int = 0
+    num_embedding: int = 0
+    num_tokens: int = 0
 
 
 def typical_size(pool: Table, column: str) -> np.ndarray:

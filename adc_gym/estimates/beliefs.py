@@ -26,7 +26,7 @@ class ClassBeliefs:
     @classmethod
     def fit(cls, outputs: Tensor, labels: Tensor, objective: Objective) -> "ClassBeliefs":
         logits = _logits(outputs)
-        offsets = torch.zeros(len(objective.classes))
+        offsets = logits.new_zeros(len(objective.classes))
         if not len(labels):
             return cls(1.0, offsets)
         if objective.metric.balance:
@@ -46,7 +46,8 @@ class ClassBeliefs:
     def imagine(self, outputs: Tensor, num_draws: int, generator: torch.Generator) -> Tensor:
         """`num_draws` labels for each item, next to each other. They are stratified, which steadies their scores."""
         ends = self.probabilities(outputs).cumsum(1)
-        draws = (torch.arange(num_draws) + torch.rand((len(outputs), 1), generator=generator)) / num_draws
+        starts = torch.rand((len(outputs), 1), generator=generator, device=ends.device)
+        draws = (torch.arange(num_draws, device=ends.device) + starts) / num_draws
         return torch.searchsorted(ends, draws).clamp_(max=ends.shape[1] - 1).flatten()
 
     def perfect_outputs(self, labels: Tensor) -> Tensor:
@@ -66,7 +67,7 @@ class NumberBeliefs:
 
     def imagine(self, outputs: Tensor, num_draws: int, generator: torch.Generator) -> Tensor:
         means = outputs.reshape(len(outputs), *self.spread.shape).repeat_interleave(num_draws, 0)
-        return means + self.spread * torch.randn(means.shape, generator=generator)
+        return means + self.spread * torch.randn(means.shape, generator=generator, device=means.device)
 
     def perfect_outputs(self, labels: Tensor) -> Tensor:
         return labels

@@ -30,6 +30,7 @@ PickerSpec = str | Picker | Rambo
 NEEDS_DATA = "pool-based selection needs a task on data: pass --task digits, or --data"
 MOST_CANDIDATES = 100_000  # Per round; a larger pool is sampled afresh each time.
 _BUDGETS_PER_START = 10  # The random start takes a tenth of the budget.
+_LEAST_START = 2  # Batch normalisation cannot train on one item.
 _LEAST_TRAINING_SHARE = 0.25
 _ITEMS_PER_FREE_LABEL = 4
 
@@ -61,7 +62,8 @@ class PoolEpisode:
         is_encoded = getattr(self.task.encoder, "backbone", None)
         self._seen = self._order[: window * num_sources + self.ledger.most_labels()] if is_encoded else self._order
         self._recipe = self.training.recipe(self.task, self.task.pool.subset(self._seen))
-        usual_start = max(int(self.ledger.budget / self._prices.mean()) // _BUDGETS_PER_START, 1)
+        least_start = np.clip(self.ledger.budget // self._prices.max(), 1, _LEAST_START)
+        usual_start = max(int(self.ledger.budget / self._prices.mean()) // _BUDGETS_PER_START, int(least_start))
         self.start = self._order[: initial or usual_start]
         if self._prices[self.start].sum() > self.ledger.budget:
             raise InputError(f"the {len(self.start)} initial labels cost more than the budget of {self.budget:g}")

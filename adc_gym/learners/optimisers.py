@@ -76,10 +76,18 @@ class Adam(Optimiser):
 
     STATE = ("_means", "_squares", "_steps")
 
-    def __init__(self, weights: Sequence[Tensor], weight_decay: float, *, decoupled: bool = False) -> None:
+    def __init__(
+        self,
+        weights: Sequence[Tensor],
+        weight_decay: float,
+        *,
+        decoupled: bool = False,
+        betas: tuple[float, float] = (0.9, 0.999),
+    ) -> None:
         self._weights = list(weights)
         self._weight_decay = weight_decay
         self._decoupled = decoupled
+        self._betas = betas
         self._means = [torch.zeros_like(weight) for weight in weights]
         self._squares = [torch.zeros_like(weight) for weight in weights]
         self._steps = torch.zeros((), dtype=torch.float32, device=weights[0].device)
@@ -95,8 +103,8 @@ class Adam(Optimiser):
             [],
             [self._steps] * len(gradients),
             lr=rate,
-            beta1=0.9,
-            beta2=0.999,
+            beta1=self._betas[0],
+            beta2=self._betas[1],
             weight_decay=self._weight_decay,
             eps=1e-8,
             amsgrad=False,

@@ -20,8 +20,9 @@ class UpdateRule:
             `muon` orthogonalises the steps of convolutions, uses AdamW for the rest, and decays linearly.
         weight_decay: The L2 coefficient of `ogd` and `adam`. `muon` sets its own from the number of updates.
         batch_size: Items per update.
-        augment: For image classification. `shift` moves images and blanks a patch, `mirror` also flips them,
-            `auto` flips only the classes that keep their identity in a mirror, and `none` does nothing.
+        augment: For image classification. `auto` moves, warps, relights, flips and blanks images as far as the
+            bought labels survive it. `shift` always moves them and blanks a patch, `mirror` also flips them,
+            `auto-mirror` flips only the classes that keep their identity in a mirror, and `none` does nothing.
             Detection zooms and shifts under all but `none`, and flips only under `mirror`.
         thaw_at: The share of the updates after which a detector's pretrained backbone trains too.
         smoothing: Label smoothing, for the built-in classification loss.
@@ -49,7 +50,7 @@ class UpdateRule:
     def __post_init__(self) -> None:
         require_choice("mixture", self.mixture, ["chosen", "collection", "dro"])
         require_choice("optimiser", self.optimiser, ["ogd", "adam", "muon"])
-        require_choice("augmentation", self.augment, ["none", "shift", "mirror", "auto"])
+        require_choice("augmentation", self.augment, ["none", "shift", "mirror", "auto-mirror", "auto"])
         require_choice("average", self.average, ["uniform", "recent"])
         require_choice("weights", self.weights, ["last", "average"])
         require_count("window", self.window)

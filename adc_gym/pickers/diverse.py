@@ -19,7 +19,7 @@ def make(candidates: Candidates, count: int, rng: np.random.Generator) -> Tensor
     features = candidates.features().cpu().nan_to_num(0, 0, 0)
     covered = candidates.recent_features().cpu().nan_to_num(0, 0, 0)
     rows = torch.from_numpy(rng.permutation(len(features)))
-    weights = candidates.doubts().cpu().nan_to_num(1, 1, 1) if len(covered) else torch.ones(len(features))
+    weights = candidates.doubts().cpu().nan_to_num(1, 1, 1) if len(covered) else features.new_ones(len(features))
     only_doubtful = len(covered) > 0 and candidates.has_classes
     if only_doubtful:
         rows = rows[weights[rows].argsort(descending=True, stable=True)]
@@ -27,7 +27,7 @@ def make(candidates: Candidates, count: int, rng: np.random.Generator) -> Tensor
     for start in range(0, count, _PICKS_PER_PASS):
         size = min(count - start, _PICKS_PER_PASS)
         considered = rows[: _UNCERTAIN_PER_PICK * size if only_doubtful else _MOST_CONSIDERED]
-        picked = considered[_medoids(features[considered], weights[considered], covered, size)]
+        picked = considered[np.array(_medoids(features[considered], weights[considered], covered, size))]
         picks.append(picked)
         if start + size < count:
             covered = torch.cat([covered, features[picked]])
@@ -43,7 +43,7 @@ def _medoids(points: Tensor, weights: Tensor, covered: Tensor, count: int) -> li
     def savings(rows: Tensor) -> Tensor:
         return weights[rows] @ (nearest[rows, None] - distances[rows]).clamp_(min=0)
 
-    gains = savings(torch.arange(len(points))).nan_to_num(0, 0, 0)
+    gains = savings(torch.arange(len(points), device=points.device)).nan_to_num(0, 0, 0)
     picks: list[int] = []
     for _ in range(count):
         pick = int(gains.argmax())

@@ -57,13 +57,23 @@ class Rescale(nn.Module):
         return (outputs.reshape(len(outputs), -1) * self.spread + self.mean).view(outputs.shape)
 
 
-def cnn(shape: list[int], num_outputs: int, widths: list[int], batch_norm: bool, dropout: float) -> nn.Module:
-    """Three 3x3 convolutions, each pooled by 2, and a linear layer."""
+def cnn(
+    shape: list[int],
+    num_outputs: int,
+    widths: list[int],
+    batch_norm: bool,
+    dropout: float,
+    pooled: list[bool] | None = None,
+) -> nn.Module:
+    """A 3x3 convolution for each of `widths`, and a linear layer.
+
+    `pooled` says which convolutions are pooled by 2; by default all are.
+    """
     channels, height, width = shape
     layers: list[nn.Module] = [Centre()]
-    for after in widths:
+    for after, pools in zip(widths, pooled or [True] * len(widths), strict=True):
         layers.append(nn.Conv2d(channels, after, 3, padding=1, bias=not batch_norm))
-        if min(height, width) >= 4:
+        if pools and min(height, width) >= 4:
             # Pooling before ReLU is the same function for a quarter of the work.
             layers.append(HalvingPool())
             height, width = height // 2, width // 2
@@ -125,7 +135,13 @@ _BUILDERS = {
     "table": "adc_gym.tasks.models:TableNet",
 }
 IMAGE_MODELS: dict[str, dict[str, Any]] = {
-    "cnn": {"widths": [32, 64, 128], "batch_norm": True, "dropout": 0.2},
+    "cnn": {
+        "widths": [24, 48, 64, 96, 96],
+        "pooled": [True, True, False, True, False],
+        "batch_norm": True,
+        "dropout": 0.2,
+    },
+    "shallow-cnn": {"widths": [32, 64, 128], "batch_norm": True, "dropout": 0.2},
     "plain-cnn": {"widths": [16, 32, 64], "batch_norm": False, "dropout": 0.0},
 }
 
@@ -148,7 +164,7 @@ class Architecture:
         sizes = self.arguments
         if self.builder == "cnn":
             pixels = " x ".join(map(str, sizes["shape"]))
-            return f"three-layer CNN of widths {sizes['widths']} on {pixels} pixels"
+            return f"CNN of widths {sizes['widths']} on {pixels} pixels"
         if self.builder not in ("linear", "table"):
             return {"light-detector": "light head on a pretrained MobileNetV3", "answerer": "adapters"}.get(
                 self.builder

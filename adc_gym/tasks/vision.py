@@ -21,7 +21,7 @@ CIFAR_SCHEDULE = {
     "purchase_size": 32,
     "buy_every": 60,
     "subset_size": 32,
-    "augment": "auto",
+    "augment": "auto-mirror",
 }
 
 

@@ -9,13 +9,14 @@ from dataclasses import replace
 
 import adc_gym
 from adc_gym.learners.rules import RULES
+from adc_gym.tasks.models import image_model
 from scripts.shared.arguments import add_run_size, make_parser, run_options
 from scripts.shared.datasets import load
 
 POOL_METHODS = ["random", "least-confidence", "entropy", "bald", "dbal", "badge"]
-POOL_RULE = replace(RULES["paper-adam"], name="adam", mixture="collection", augment="auto")
+POOL_RULE = replace(RULES["paper-adam"], name="adam", mixture="collection", augment="auto-mirror")
 PAPER_AGENTS = ["random", "epsilon-greedy", "ucb"]
-PAPER_SETTINGS = {"update": "paper-adam", "augment": "auto", "purchase_size": 32, "subset_size": 32}
+PAPER_SETTINGS = {"update": "paper-adam", "augment": "auto-mirror", "purchase_size": 32, "subset_size": 32}
 OUR_AGENTS = ["equal", "default"]
 PARTS = ["pool", "paper", "ours"]
 
@@ -28,7 +29,7 @@ def main(argv: list[str] | None = None) -> None:
     arguments = parser.parse_args(argv)
 
     task = load("cifar10", arguments.data_dir)
-    model = replace(task.model, arguments=task.model.arguments | {"batch_norm": False})
+    model = replace(task.model, arguments=image_model("shallow-cnn", (3, 32, 32), 10).arguments | {"batch_norm": False})
     task = replace(task, model=model)
     for part in arguments.parts:
         options = run_options(arguments) | {"out": arguments.out / f"paper-cifar10-{arguments.updates}" / part}

@@ -57,13 +57,6 @@ class Classifier:
             return errors
         return errors / (self.priors.shape[1] * (probabilities * (views.sources @ self.priors)).sum(1))
 
-    def loss(self, views: Views, labels: Tensor) -> Tensor:
-        """What `doubt` is the expectation of."""
-        errors = (self.predict(views).argmax(1) != labels).float()
-        if self.priors is None:
-            return errors
-        return errors / (self.priors.shape[1] * (views.sources * self.priors.T[labels.long()]).sum(1))
-
     def decide(self, views: Views, scores: dict[str, Tensor]) -> Tensor:
         """Log-probabilities, given the experts' scores."""
         logits = blend(torch.stack(list(scores.values())), self.weights)

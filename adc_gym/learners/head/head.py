@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from adc_gym.data.encoders import Layout
 from adc_gym.learners.head.classifier import Classifier, Pool, fit_classifier
 from adc_gym.learners.head.ensemble import Ensemble
 from adc_gym.learners.head.kernels import Kernel
@@ -20,7 +21,7 @@ from adc_gym.learners.head.tables import QuantileTransform
 from adc_gym.learners.head.tokens import TfIdf
 from adc_gym.learners.head.trees import Forest
 from adc_gym.learners.head.tuning import tune
-from adc_gym.learners.head.views import Layout, Preprocessor, Views
+from adc_gym.learners.head.views import Preprocessor, Views
 
 FULL_TUNING_STEPS = 50
 MIN_TUNING_STEPS = 10
@@ -81,9 +82,8 @@ class Head:
         self._num_classes = num_classes
         self._balanced = balanced
         self._seed = seed
-        self._generator = torch.Generator().manual_seed(seed)
         self._preprocess = Preprocessor.fit(layout, pool_inputs, sources)
-        rows = torch.randperm(len(pool_inputs), generator=self._generator)[:POOL_SAMPLE_SIZE]
+        rows = torch.randperm(len(pool_inputs), generator=torch.Generator().manual_seed(seed))[:POOL_SAMPLE_SIZE]
         self._pool: Pool | None = Pool(self._preprocess(pool_inputs[rows]), sources[rows])
         self._names = None
         if name_features is not None:
@@ -92,13 +92,12 @@ class Head:
         self._model: Classifier | Regressor | None = None
         self._leave_one_out = torch.zeros(0, max(num_classes, 1))
 
-    def fit(self, inputs: Tensor, labels: Tensor, sources: Tensor | None = None, *, self_train: bool = True) -> None:
+    def fit(self, inputs: Tensor, labels: Tensor, *, self_train: bool = True) -> None:
         """Learns from all the labels so far. Tuning starts from the last fit's settings.
 
         Args:
             inputs: The labelled items.
             labels: Class indices of shape (n,), or numbers of shape (n,) or (n, outputs).
-            sources: Unused. They are guessed from the inputs, as they must be when predicting.
             self_train: Whether to learn from the pool's pseudo-labels, which is most of the cost for embeddings
                 and n-grams. A fit that only steers the collection can go without.
         """
@@ -139,10 +138,6 @@ class Head:
         if self._model is None:
             return 1 - self.predict(inputs).exp().amax(1) if self._num_classes else torch.ones(len(inputs))
         return torch.cat([self._model.doubt(self._preprocess(chunk)) for chunk in inputs.split(PREDICTION_CHUNK_SIZE)])
-
-    def loss(self, inputs: Tensor, labels: Tensor) -> Tensor:
-        """Each item's actual loss in the units of `doubt`. Before the first fit it is the doubt: no evidence."""
-        return self._model.loss(self._preprocess(inputs), labels) if self._model else self.doubt(inputs)
 
     def features(self, inputs: Tensor) -> Tensor:
         """Vectors for a picker, shape (n, d). They change with each fit."""

@@ -7,9 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from adc_gym.data.encoders import TableEncoder
+from adc_gym.data.encoders import Layout, TableEncoder
 from adc_gym.learners.head.head import Head
-from adc_gym.learners.head.views import Layout
 from adc_gym.learners.refitting import RefittingLearner
 from adc_gym.tasks.objectives import absolute_error
 
@@ -113,7 +112,7 @@ class HeadLearner(RefittingLearner):
         self._spread = torch.ones(())
         self._limit = torch.inf
         if isinstance(encoder, TableEncoder):
-            self._layout = Layout(encoder.layout.num_table, encoder.layout.num_embedding, encoder.layout.num_tokens)
+            self._layout = encoder.layout
         elif getattr(encoder, "backbone", None):
             self._layout = Layout(num_embedding=width)
         else:

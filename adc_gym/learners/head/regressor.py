@@ -41,11 +41,6 @@ class Regressor:
         nearest = distances.topk(min(DOUBT_NEIGHBOURS, len(self.points)), largest=False).indices
         return self.squared_errors[nearest].mean(1)
 
-    def loss(self, views: Views, labels: Tensor) -> Tensor:
-        """What `doubt` is the expectation of."""
-        predictions = self.predict(views)
-        return (predictions - labels.view_as(predictions)).square().mean(1)
-
 
 def fit_regressor(kernel: Kernel, views: Views, labels: Tensor, *, seed: int) -> tuple[Regressor, Tensor]:
     """A regressor for labels of shape (n, outputs), and its leave-one-out predictions."""

@@ -13,6 +13,7 @@ from adc_gym.learners.head.views import Views
 MAX_CENTRES = 4096
 CHUNK_SIZE = 256
 NYSTROEM_JITTER = 1e-3
+JITTER_SHARES = (1e-4, 1e-3, 1e-2, 1e-1)
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ def fit_ridge(kernel: Kernel, views: Views, targets: Tensor, generator: torch.Ge
         centres = views
         gram = _gram(kernel, views, views)
         gram.diagonal().add_(ridges)
-        inverse = torch.cholesky_inverse(torch.linalg.cholesky(gram))
+        inverse = torch.cholesky_inverse(factorise(gram))
         dual = inverse @ targets
         residuals = dual / inverse.diagonal()[:, None]
     else:
@@ -66,13 +67,23 @@ def fit_ridge(kernel: Kernel, views: Views, targets: Tensor, generator: torch.Ge
     return RidgeFit(KernelRidge(kernel, centres, dual, token_slopes), targets - residuals)
 
 
+def factorise(gram: Tensor) -> Tensor:
+    """The Cholesky factor. If rounding has made `gram` indefinite, its diagonal is raised as little as will do."""
+    for share in JITTER_SHARES:
+        factor, failed = torch.linalg.cholesky_ex(gram)
+        if not failed:
+            return factor
+        gram.diagonal().mul_(1 + share)
+    return torch.linalg.cholesky(gram)
+
+
 def _solve_nystroem(
     kernel: Kernel, views: Views, centres: Views, targets: Tensor, ridges: Tensor
 ) -> tuple[Tensor, Tensor]:
     """The centres' coefficients and the leave-one-out residuals, holding one block of features at a time."""
     gram = _gram(kernel, centres, centres)
     gram.diagonal().add_(NYSTROEM_JITTER)
-    root = torch.linalg.cholesky(gram)
+    root = factorise(gram)
     blocks = torch.arange(len(targets)).split(MAX_CENTRES)
     scales = ridges.rsqrt()
 
@@ -86,7 +97,7 @@ def _solve_nystroem(
         block = features(rows)
         precision.addmm_(block, block.T)
         moments.addmm_(block, targets[rows] * scales[rows, None])
-    factor = torch.linalg.cholesky(precision)
+    factor = factorise(precision)
     slopes = torch.cholesky_solve(moments, factor)
     residuals = []
     for rows in blocks:

@@ -14,7 +14,7 @@ def flatten(value: Any, tensors: dict[str, Tensor], path: str) -> Any:
         return {"tensor": path}
     if value is None or isinstance(value, bool | int | float | str):
         return value
-    fields = value._asdict() if isinstance(value, tuple) else vars(value)
+    fields = value._asdict() if hasattr(value, "_asdict") else vars(value)
     described = {name: flatten(field, tensors, f"{path}.{name}") for name, field in fields.items()}
     return {"record": type(value).__name__, "fields": described}
 

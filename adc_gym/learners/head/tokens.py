@@ -1,31 +1,16 @@
 """TF-IDF over hashed character n-grams, kept as padded ids and a weight for each."""
 
-import zlib
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
 import torch
 import torch.nn.functional as F
 from scipy import sparse
-from sklearn.feature_extraction.text import CountVectorizer
 from torch import Tensor
 
-VOCABULARY_SIZE = 65_536
+from adc_gym.data.tokens import NUM_BUCKETS
+
 PADDING = 0
-MAX_TOKENS = 256
-NGRAM_RANGE = (3, 5)
-
-
-def hash_ngrams(texts: Sequence[str]) -> Tensor:
-    """The ids of each text's first distinct character n-grams, as padded floats of shape (n, `MAX_TOKENS`)."""
-    analyse = CountVectorizer(analyzer="char_wb", ngram_range=NGRAM_RANGE).build_analyzer()
-    rows = torch.full((len(texts), MAX_TOKENS), float(PADDING))
-    for row, text in zip(rows, texts, strict=True):
-        hashes = (zlib.crc32(ngram.encode(errors="replace")) for ngram in analyse(text))
-        ids = list(dict.fromkeys(1 + value % (VOCABULARY_SIZE - 1) for value in hashes))[:MAX_TOKENS]
-        row[: len(ids)] = torch.tensor(ids)
-    return rows
 
 
 @dataclass(frozen=True)
@@ -37,7 +22,7 @@ class TfIdf:
     @classmethod
     def fit(cls, pool_ids: Tensor) -> Self:
         """Learns from ids of shape (n, tokens), each of which appears at most once in a row."""
-        counts = torch.bincount(pool_ids.flatten(), minlength=VOCABULARY_SIZE)
+        counts = torch.bincount(pool_ids.flatten(), minlength=NUM_BUCKETS)
         idf = ((1 + len(pool_ids)) / (1 + counts)).log().clamp(min=0) + 1
         idf[PADDING] = 0
         return cls(idf)
@@ -66,4 +51,4 @@ def _to_sparse(ids: Tensor, weights: Tensor) -> sparse.csr_array:
     present = ids != PADDING
     starts = F.pad(present.sum(1).cumsum(0), (1, 0))
     parts = (weights[present].numpy(), ids[present].numpy(), starts.numpy())
-    return sparse.csr_array(parts, shape=(len(ids), VOCABULARY_SIZE))
+    return sparse.csr_array(parts, shape=(len(ids), NUM_BUCKETS))

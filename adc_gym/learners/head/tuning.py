@@ -4,24 +4,27 @@ import torch
 from torch import Tensor
 
 from adc_gym.learners.head.kernels import Kernel
+from adc_gym.learners.head.ridge import factorise
 from adc_gym.learners.head.tokens import token_similarity
 from adc_gym.learners.head.views import Views
+from adc_gym.learners.optimisers import Adam
 
 BATCH_SIZE = 384
 LEARNING_RATE = 0.12
 MIXING_LEARNING_RATE = 0.03
 FINAL_RATE_SHARE = 0.2
 BETAS = (0.8, 0.95)
-PRIOR_PRECISIONS = Kernel(
-    log_weights=0.5,
-    log_same_source=0.5,
-    log_token_weight=0.5,
-    log_ridge=0.25,
-    log_source_ridges=4.0,
-    log_scales=1.0,
-    mixing=10.0,
-)
+PRIOR_PRECISIONS = {
+    "log_weights": 0.5,
+    "log_same_source": 0.5,
+    "log_token_weight": 0.5,
+    "log_ridge": 0.25,
+    "log_source_ridges": 4.0,
+    "log_scales": 1.0,
+    "mixing": 10.0,
+}
 MAX_MIXED_COLUMNS = 32
+LARGEST_SETTING = 5.0  # Labels without any noise would drive the weights up for ever.
 MIN_SUM_OF_SQUARES = 1e-9
 
 
@@ -41,9 +44,8 @@ def tune(
         generator: Draws the batches.
     """
     kernel = Kernel(*(setting.clone().requires_grad_() for setting in start))
-    groups = [{"params": kernel[:-1]}, {"params": [kernel.mixing], "lr": MIXING_LEARNING_RATE}]
-    optimiser = torch.optim.Adam(groups, lr=LEARNING_RATE, betas=BETAS)
-    schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1.0, FINAL_RATE_SHARE, num_steps)
+    optimiser = Adam(kernel[:-1], weight_decay=0, betas=BETAS)
+    mixing_optimiser = Adam([kernel.mixing], weight_decay=0, betas=BETAS)
     mixable = is_numeric & is_numeric[:, None] & (is_numeric.sum() <= MAX_MIXED_COLUMNS)
     count = len(targets)
     shuffled = torch.randperm(count, generator=generator)
@@ -52,13 +54,15 @@ def tune(
         rows = order[(torch.arange(min(count, BATCH_SIZE)) + step * BATCH_SIZE) % count]
         with torch.enable_grad():
             loss = _loss(kernel, views.take(rows), targets[rows]) * count / len(rows)
-            for precision, setting in zip(PRIOR_PRECISIONS, kernel, strict=True):
-                loss = loss + precision / 2 * setting.square().sum()
-            optimiser.zero_grad()
-            loss.backward()
-        kernel.mixing.grad *= mixable
-        optimiser.step()
-        schedule.step()
+            for name, setting in kernel._asdict().items():
+                loss = loss + PRIOR_PRECISIONS[name] / 2 * setting.square().sum()
+            *gradients, mixing_gradient = torch.autograd.grad(loss, kernel)
+        share = torch.tensor(1 - (1 - FINAL_RATE_SHARE) * step / num_steps)
+        with torch.no_grad():
+            optimiser.step(gradients, share * LEARNING_RATE)
+            mixing_optimiser.step([(mixing_gradient * mixable).contiguous()], share * MIXING_LEARNING_RATE)
+            for setting in kernel:
+                setting.clamp_(-LARGEST_SETTING, LARGEST_SETTING)
     return Kernel(*(setting.detach() for setting in kernel))
 
 
@@ -69,7 +73,7 @@ def _loss(kernel: Kernel, batch: Views, targets: Tensor) -> Tensor:
         tokens = (batch.token_ids, batch.token_weights)
         gram = gram + kernel.log_token_weight.exp() * token_similarity(*tokens, *tokens)
     with torch.no_grad():
-        inverse = torch.cholesky_inverse(torch.linalg.cholesky(gram))
+        inverse = torch.cholesky_inverse(factorise(gram.clone()))
         dual = inverse @ targets
         variance = (dual * targets).sum().clamp(min=MIN_SUM_OF_SQUARES) / len(targets)
         gradient = (inverse - dual @ dual.T / variance) / 2

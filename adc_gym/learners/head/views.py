@@ -7,30 +7,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from adc_gym.data.encoders import Layout
 from adc_gym.learners.head.neighbours import NeighbourGraph
 from adc_gym.learners.head.sources import SourceClassifier
 from adc_gym.learners.head.tables import QuantileTransform
 from adc_gym.learners.head.tokens import TfIdf
-
-
-@dataclass(frozen=True)
-class Layout:
-    """How a flat input divides, in this order. Any block may be empty.
-
-    Attributes:
-        num_table: Standardised numbers and one-hot columns.
-        num_embedding: An encoder's features.
-        num_tokens: The distinct ids of hashed character n-grams, from 1 to 65,535, padded with 0.
-    """
-
-    num_table: int = 0
-    num_embedding: int = 0
-    num_tokens: int = 0
-
-    def split(self, inputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The table, the embeddings and the token ids."""
-        table, embeddings, tokens = inputs.split([self.num_table, self.num_embedding, self.num_tokens], dim=1)
-        return table, embeddings, tokens.long()
 
 
 class Views(NamedTuple):
@@ -75,7 +56,7 @@ class Preprocessor:
     @classmethod
     def fit(cls, layout: Layout, pool_inputs: Tensor, pool_sources: Tensor) -> Self:
         """Learns from the pool, whose sources count from 0 with no gaps."""
-        table, embeddings, token_ids = layout.split(pool_inputs)
+        table, embeddings, token_ids = _split(layout, pool_inputs)
         embedding_mean = embeddings.mean(0)
         embeddings = F.normalize(embeddings - embedding_mean)
         quantiles = QuantileTransform.fit(table) if layout.num_table else None
@@ -88,7 +69,7 @@ class Preprocessor:
         return cls(layout, quantiles, embedding_mean, graph, tf_idf, source_classifier, source_means)
 
     def __call__(self, inputs: Tensor) -> Views:
-        table, embeddings, token_ids = self.layout.split(inputs)
+        table, embeddings, token_ids = _split(self.layout, inputs)
         quantiles = self.quantiles(table) if self.quantiles else table
         embeddings = F.normalize(embeddings - self.embedding_mean)
         neighbours, smoothed = _smooth(self.graph, embeddings)
@@ -103,6 +84,12 @@ class Preprocessor:
             token_weights=self.tf_idf(token_ids) if self.tf_idf else token_ids.float(),
             sources=sources,
         )
+
+
+def _split(layout: Layout, inputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The table, the embeddings and the token ids."""
+    table, embeddings, tokens = inputs.split([layout.num_table, layout.num_embedding, layout.num_tokens], dim=1)
+    return table, embeddings, tokens.long()
 
 
 def _smooth(graph: NeighbourGraph | None, embeddings: Tensor) -> tuple[Tensor, Tensor]:

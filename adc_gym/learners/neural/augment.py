@@ -1,17 +1,8 @@
-"""Batched image augmentation with a separate random draw for each image."""
+"""The plain augmentation of the papers: shifts, a blank patch and mirrors, drawn apart for each image."""
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from adc_gym.core.collection import Collection
-from adc_gym.core.state import Stateful
-from adc_gym.data.array_images import is_image
-from adc_gym.learners.base import Learner, Recipe
-from adc_gym.learners.reading import candidates_of
-
-_MIRROR_CHECKS = (0.1, 0.2, 0.4)  # Shares of the updates.
-_MOST_CHECKED = 1000
 _MIRROR_LEAST_ITEMS = 8
 _MIRROR_LEAD = 2.5
 
@@ -50,39 +41,3 @@ def keeps_identity(labels: Tensor, predicted: Tensor, num_classes: int) -> Tenso
     rival = zeros.scatter_reduce(0, pairs[0], counts * ~same, "amax")
     total = labels.bincount(minlength=num_classes)
     return (total >= _MIRROR_LEAST_ITEMS) & (2 * kept >= total) & (kept >= _MIRROR_LEAD * rival)
-
-
-class Augmenter(Stateful):
-    """Augments a learner's batches as its rule says, if they are images whose labels allow it.
-
-    Attributes:
-        mirrors: Whether each class is mirrored.
-    """
-
-    STATE = ("mirrors", "_checks_due")
-
-    def __init__(self, collection: Collection, recipe: Recipe, num_updates: int, generator: torch.Generator) -> None:
-        mode = recipe.rule.augment
-        self._generator = generator
-        self._active = mode != "none" and recipe.objective.tolerates_shifts and is_image(collection.inputs)
-        self.mirrors = torch.full((len(recipe.objective.classes),), mode == "mirror", device=recipe.device)
-        self._checks_due = [share * num_updates for share in _MIRROR_CHECKS if mode == "auto"]
-
-    def __call__(self, images: Tensor, labels: Tensor, learner: Learner) -> Tensor:
-        if not self._active:
-            return images
-        if self._checks_due and learner.updates_done >= self._checks_due[0]:
-            self._checks_due.pop(0)
-            self._check_mirrors(learner)
-        return augment(images, self.mirrors[labels], self._generator)
-
-    def _check_mirrors(self, learner: Learner) -> None:
-        """The model has never seen a class mirrored until that class passes, so the test is out of sample."""
-        every = max(len(learner.collection) // _MOST_CHECKED, 1)
-        labels = learner.collection.labels[::every]
-        undecided = ~self.mirrors[labels]
-        if not undecided.any():
-            return
-        mirrored = learner.collection.inputs[::every][undecided].flip(3)
-        predicted = candidates_of(learner, mirrored.__getitem__, np.arange(len(mirrored))).probabilities().argmax(1)
-        self.mirrors |= keeps_identity(labels[undecided], predicted, len(self.mirrors))

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from adc_gym.core.collection import Collection
 from adc_gym.learners.base import Learner, Predictor, Recipe
-from adc_gym.learners.neural.augment import Augmenter
+from adc_gym.learners.neural.augmenter import Augmenter
 from adc_gym.learners.neural.predictor import NetworkPredictor
 from adc_gym.learners.neural.runner import Runner
 from adc_gym.learners.neural.update import Update

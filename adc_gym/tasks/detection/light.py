@@ -4,7 +4,7 @@ Each cell of three feature maps gives class scores and its distances to the four
 a box best are trained to find it (as in Feng et al., 2021), with their overlap as the score (Li et al., 2020).
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -54,7 +54,7 @@ class LightDetector(Detector):
         super().__init__()
         import timm  # It takes seconds.
 
-        self.backbone = timm.create_model(self.backbone_name, features_only=True, out_indices=(2, 3, 4))
+        self.backbone: Any = timm.create_model(self.backbone_name, features_only=True, out_indices=(2, 3, 4))
         self.levels = nn.ModuleList()
         coarser_widths = [*widths[1:], 0]  # Each level also reads the output of the next coarser one.
         for channels, coarser_width, width in zip(
