@@ -10,6 +10,7 @@ from adc_gym.core.collection import Collection
 from adc_gym.learners.base import Recipe
 from adc_gym.learners.neural.changes import Change, change_images
 from adc_gym.learners.neural.invariances import Invariances, labels_survive
+from adc_gym.learners.reading import source_scores
 from adc_gym.learners.rules import RULES
 from adc_gym.learners.trainer import train_from_scratch
 from adc_gym.tasks.models import Architecture, image_model
@@ -158,7 +159,7 @@ def test_a_change_is_used_only_if_the_labels_survive_it(kind, harmful, harmless)
     spared = [False, kind == "side", False]  # A shape in the middle is its own mirror image.
     assert learner.augmenter.invariances.allowed[:, harmful].tolist() == spared
     assert learner.augmenter.invariances.allowed[:, harmless].all()
-    assert learner.score(task.test).min() >= 0.9
+    assert source_scores(learner, task.test, NUM_CLASSES).min() >= 0.9
 
 
 def test_an_architecture_stored_without_pooled_still_builds():

@@ -176,7 +176,7 @@ def test_labels_that_the_pool_has_are_charged_and_scored_out_of_sample(tmp_path)
 
 
 def test_scores_are_those_of_the_model_before_the_batch(campaign):
-    campaign.set(picker="random")
+    campaign.set(picker="random", agent="equal")
     campaign.add(answered(campaign.next(60)))
     model, batch = campaign.model(), answered(campaign.next(80))
     campaign.add(batch[:50])

@@ -120,7 +120,7 @@ def test_the_agent_is_equal_until_its_first_fit_and_fits_only_a_few_times(monkey
 
 @pytest.mark.parametrize("task", ["generated", blobs()], ids=["generated", "data"])
 def test_the_view_shows_the_next_purchase_and_cannot_change_the_episode(task):
-    env = make(task, purchase_size=4)
+    env = make(task, purchase_size=4, picker="random")
     env.reset(seed=0)
     view = EpisodeView(env.episodes.simulation)
     upcoming, embed = view.upcoming(1), view.embedder()

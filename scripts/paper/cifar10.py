@@ -29,7 +29,8 @@ def main(argv: list[str] | None = None) -> None:
     arguments = parser.parse_args(argv)
 
     task = load("cifar10", arguments.data_dir)
-    model = replace(task.model, arguments=image_model("shallow-cnn", (3, 32, 32), 10).arguments | {"batch_norm": False})
+    shallow = image_model("shallow-cnn", task.model.arguments["shape"], len(task.classes))
+    model = replace(task.model, arguments=shallow.arguments | {"batch_norm": False})
     task = replace(task, model=model)
     for part in arguments.parts:
         options = run_options(arguments) | {"out": arguments.out / f"paper-cifar10-{arguments.updates}" / part}

@@ -6,7 +6,7 @@ import time
 import gymnasium as gym
 import numpy as np
 
-from adc_gym.agents.default import Default
+from adc_gym.agents.optimistic import Optimistic
 from scripts.shared.internals import buy_without_training
 
 ENV_ID = "AdaptiveCollect-v0"
@@ -49,7 +49,7 @@ class FilledEpisode:
         settings = {"purchase_size": PURCHASE_SIZE, "updates_per_step": 4, "estimator": "fresh", "reward": False}
         self.env = gym.make(ENV_ID, task="fashion-mnist", data_dir=data_dir, budget=50_000, **settings).unwrapped
         self.observation, _ = self.env.reset(seed=0)
-        self.agent = Default()
+        self.agent = Optimistic()
         self.agent.reset(None)
         num_sources = self.env.action_space.n
         for source in range(num_sources):

@@ -54,11 +54,12 @@ class LightDetector(Detector):
         super().__init__()
         import timm  # It takes seconds.
 
-        self.backbone: Any = timm.create_model(self.backbone_name, features_only=True, out_indices=(2, 3, 4))
+        backbone: Any = timm.create_model(self.backbone_name, features_only=True, out_indices=(2, 3, 4))
+        self.backbone = backbone
         self.levels = nn.ModuleList()
         coarser_widths = [*widths[1:], 0]  # Each level also reads the output of the next coarser one.
         for channels, coarser_width, width in zip(
-            self.backbone.feature_info.channels(), coarser_widths, widths, strict=True
+            backbone.feature_info.channels(), coarser_widths, widths, strict=True
         ):
             self.levels.append(nn.Sequential(_block(channels + coarser_width, width, 1), _block(width, width, 3)))
         self.heads = nn.ModuleList(nn.Linear(width, _NUM_SIDES + num_classes) for width in widths)
