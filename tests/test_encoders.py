@@ -284,12 +284,12 @@ def test_without_a_network_the_error_names_the_model_and_the_way_out(monkeypatch
     with pytest.raises(InputError, match=r"'nobody/words'.*--model mlp"):
         text_encoder("nobody/words").encode(text_table(TEXTS), "cpu")
     with pytest.raises(InputError, match=r"no_such_net'.*--model cnn"):
-        image_encoder("no_such_net").encode(image_table(pictures(1)), "cpu")
+        encode_all(image_encoder("no_such_net"), image_table(pictures(1)))
 
 
 def test_a_text_model_is_refused_for_images(sentence_model):
     with pytest.raises(InputError, match="is a bert model"):
-        image_encoder(sentence_model).encode(image_table(pictures(1)), "cpu")
+        encode_all(image_encoder(sentence_model), image_table(pictures(1)))
 
 
 def test_loading_prints_nothing_and_keeps_the_random_state(tmp_path, capfd):

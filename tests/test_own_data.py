@@ -152,7 +152,7 @@ def test_a_frozen_backbone_sees_each_item_once(tmp_path, monkeypatch):
     write_images(tmp_path)
     task = task_from_table(tmp_path, model="timm/test_resnet")
     comparison = adc_gym.compare(task, ["equal", "ucb"], seeds=[0, 1], budget=16, updates=10, workers=1)
-    assert sum(calls) == 20
+    assert 20 <= sum(calls) < 30  # A short batch is padded.
     assert comparison.results[0].model.predict_proba(tmp_path / "dark").shape == (10, 2)
 
 
