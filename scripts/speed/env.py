@@ -46,7 +46,13 @@ class FilledEpisode:
     """The default method on Fashion-MNIST, with `num_items` collected already."""
 
     def __init__(self, num_items: int, data_dir: str | None) -> None:
-        settings = {"purchase_size": PURCHASE_SIZE, "updates_per_step": 4, "estimator": "fresh", "reward": False}
+        settings = {
+            "purchase_size": PURCHASE_SIZE,
+            "updates_per_step": 4,
+            "picker": "random",
+            "estimator": "fresh",
+            "reward": False,
+        }
         self.env = gym.make(ENV_ID, task="fashion-mnist", data_dir=data_dir, budget=50_000, **settings).unwrapped
         self.observation, _ = self.env.reset(seed=0)
         self.agent = Optimistic()
