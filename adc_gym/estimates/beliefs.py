@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from adc_gym.tasks.metrics import as_logits
+from adc_gym.tasks.multi_label import MultiLabel, rarity_offsets
 from adc_gym.tasks.objectives import Objective
 
 _SHARPNESSES = 2 ** torch.linspace(-2, 2, 17)
@@ -37,8 +38,7 @@ class ClassBeliefs:
         losses = torch.stack(
             [F.cross_entropy(each * logits + offsets, labels, reduction="sum") for each in _SHARPNESSES]
         )
-        best = (losses + _PRIOR_STRENGTH * _SHARPNESSES.log().square()).argmin()
-        return cls(float(_SHARPNESSES[best]), offsets)
+        return cls(_best_sharpness(losses), offsets)
 
     def probabilities(self, outputs: Tensor) -> Tensor:
         return (self.sharpness * _logits(outputs) + self.offsets).softmax(1)
@@ -52,6 +52,30 @@ class ClassBeliefs:
 
     def perfect_outputs(self, labels: Tensor) -> Tensor:
         return _SURE_LOGIT * F.one_hot(labels, len(self.offsets)).float()
+
+
+@dataclass(frozen=True)
+class LabelSetBeliefs:
+    """Each class on its own, with the probability sigmoid(sharpness x (logit - offset))."""
+
+    sharpness: float
+    offsets: Tensor
+
+    @classmethod
+    def fit(cls, outputs: Tensor, labels: Tensor, bought: Tensor, objective: Objective) -> "LabelSetBeliefs":
+        offsets = rarity_offsets(bought, objective.metric)
+        logits = _logits(outputs) - offsets
+        losses = torch.stack(
+            [F.binary_cross_entropy_with_logits(each * logits, labels.float(), reduction="sum") for each in _SHARPNESSES]
+        )
+        return cls(_best_sharpness(losses), offsets)
+
+    def imagine(self, outputs: Tensor, num_draws: int, generator: torch.Generator) -> Tensor:
+        probabilities = (self.sharpness * (_logits(outputs) - self.offsets)).sigmoid()
+        return torch.bernoulli(probabilities.repeat_interleave(num_draws, 0), generator=generator)
+
+    def perfect_outputs(self, labels: Tensor) -> Tensor:
+        return _SURE_LOGIT * (2 * labels.float() - 1)
 
 
 @dataclass(frozen=True)
@@ -73,14 +97,20 @@ class NumberBeliefs:
         return labels
 
 
-Beliefs = ClassBeliefs | NumberBeliefs
+Beliefs = ClassBeliefs | LabelSetBeliefs | NumberBeliefs
 
 
 def fit_beliefs(objective: Objective, outputs: Tensor, labels: Tensor, bought: Tensor) -> Beliefs:
     """From logged outputs and their labels, of which there may be none. `bought` holds all labels so far."""
+    if isinstance(objective, MultiLabel):
+        return LabelSetBeliefs.fit(outputs, labels, bought, objective)
     if objective.classes:
         return ClassBeliefs.fit(outputs, labels, objective)
     return NumberBeliefs.fit(outputs, labels, bought)
+
+
+def _best_sharpness(losses: Tensor) -> float:
+    return float(_SHARPNESSES[(losses + _PRIOR_STRENGTH * _SHARPNESSES.log().square()).argmin()])
 
 
 def _logits(outputs: Tensor) -> Tensor:

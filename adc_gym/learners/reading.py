@@ -13,7 +13,7 @@ from adc_gym.data.split import Split
 from adc_gym.errors import InputError
 from adc_gym.learners.base import Learner, Predictor
 from adc_gym.picking.candidates import margin_doubts
-from adc_gym.tasks.objectives import Objective
+from adc_gym.tasks.objectives import Objective, WithLogits
 
 TakeInputs = Callable[[np.ndarray], Tensor]
 
@@ -71,7 +71,7 @@ class ModelCandidates:
 
     @property
     def has_classes(self) -> bool:
-        return self._predictor.objective.kind == "classification"
+        return isinstance(self._predictor.objective, WithLogits)
 
     def doubts(self) -> Tensor:
         if self.has_classes:
@@ -95,6 +95,8 @@ class ModelCandidates:
 
     def samples(self) -> Tensor:
         self._predictor.objective.probabilities(torch.zeros(1, 2))  # Raises unless there are classes.
+        if self._predictor.objective.kind == "multi-label":
+            raise InputError("this picker is for one class per item; for multi-label data use diverse or margin")
         samples = torch.cat([self._predictor.samples(inputs) for inputs in self._inputs()], 1)
         if samples[0].equal(samples[1]) and samples[0].equal(samples[-1]):
             raise InputError("this picker samples dropout masks, but the model's dropout changes nothing")

@@ -27,6 +27,7 @@ class UpdateRule:
         thaw_at: The share of the updates after which a detector's pretrained backbone trains too.
         smoothing: Label smoothing, for the built-in classification loss.
         robust: Whether to look for sources with random labels, and weigh their doubtful items down.
+        warm_start: Whether a user's module that turns out to be trained already takes smaller steps.
         average: `uniform` over all updates, or `recent`, about the last twentieth of them.
         weights: Which weights are scored and saved: `last` or `average`.
     """
@@ -44,6 +45,7 @@ class UpdateRule:
     thaw_at: float = 1.0
     smoothing: float = 0.0
     robust: bool = False
+    warm_start: bool = False
     average: str = "uniform"
     weights: str = "average"
 
@@ -70,6 +72,7 @@ _DEFAULT = UpdateRule(
     augment="auto",
     smoothing=0.1,
     robust=True,
+    warm_start=True,
     average="recent",
 )
 REFIT = UpdateRule(name="refit", mixture="collection")  # Stands for the rule of a model that takes no gradient steps.

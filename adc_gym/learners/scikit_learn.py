@@ -8,11 +8,14 @@ import numpy as np
 import torch
 from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.multioutput import ClassifierChain, MultiOutputClassifier
+from sklearn.pipeline import Pipeline
 from torch import Tensor
 
 from adc_gym.errors import InputError
 from adc_gym.learners.refitting import RefittingLearner
 from adc_gym.tasks.metrics import as_logits
+from adc_gym.tasks.multi_label import MultiLabel, class_shares, rarity_offsets
 
 _LEAST_PROBABILITY = 1e-6
 _SEED_RANGE = 2**32
@@ -36,6 +39,8 @@ class EstimatorLearner(RefittingLearner):
 
     def predict(self, inputs: Tensor) -> Tensor:
         rows = _as_rows(inputs)
+        if isinstance(self.objective, MultiLabel):
+            return self._logits_of_each_class(rows).to(self.device)
         outputs = self._logits(rows) if self.objective.classes else self._numbers(rows)
         return outputs.to(self.device)
 
@@ -54,7 +59,11 @@ class EstimatorLearner(RefittingLearner):
         self._problem = ""
         self._estimator: Any = None
         estimator = self._new_estimator()
-        if self.objective.classes and len(self._labels.unique()) < 2:
+        labels = self._labels
+        if isinstance(self.objective, MultiLabel):
+            labels = labels[:, self._varying_classes()].long()
+            estimator = _for_several_classes(estimator)
+        if self.objective.classes and len(labels.unique()) < 2:
             return
         rows = _as_rows(self._inputs)
         try:
@@ -62,7 +71,7 @@ class EstimatorLearner(RefittingLearner):
                 # They would come at every fit, and few labels often have more classes than scikit-learn expects.
                 warnings.simplefilter("ignore", ConvergenceWarning)
                 warnings.filterwarnings("ignore", "The number of unique classes")
-                estimator.fit(rows, self._labels.numpy())
+                estimator.fit(rows, labels.numpy())
             estimator.predict(rows[:1])
         except ValueError as error:
             self._problem = f"{type(estimator).__name__} cannot learn from {len(rows)} labels: {error}"
@@ -86,19 +95,47 @@ class EstimatorLearner(RefittingLearner):
         counts = self._labels.bincount(minlength=len(self.objective.classes))
         probabilities = (counts / counts.sum()).repeat(len(rows), 1)
         if self._estimator is not None:
-            probabilities[:, self._estimator.classes_] = self._probabilities(rows)
+            probabilities[:, self._estimator.classes_] = _probabilities(self._estimator, rows)
         if not getattr(self._estimator, "class_weight", None):  # One that has its own has made up for them already.
             probabilities *= self.objective.metric.class_weights(counts.clamp(min=1))
         return probabilities.clamp(min=_LEAST_PROBABILITY).log()
 
-    def _probabilities(self, rows: np.ndarray) -> Tensor:
-        """Of the classes that the estimator has seen."""
-        estimator = self._estimator
-        if hasattr(estimator, "predict_proba"):
-            return torch.from_numpy(estimator.predict_proba(rows)).float()
-        if hasattr(estimator, "decision_function"):
-            return as_logits(torch.from_numpy(estimator.decision_function(rows)).float()).softmax(1)
-        return torch.from_numpy(estimator.predict(rows)[:, None] == estimator.classes_).float()
+    def _varying_classes(self) -> Tensor:
+        """Most estimators refuse a class that all of the items have, or none."""
+        return self._labels.amin(0) < self._labels.amax(0)
+
+    def _logits_of_each_class(self, rows: np.ndarray) -> Tensor:
+        probabilities = class_shares(self._labels).repeat(len(rows), 1)
+        if self._estimator is not None:
+            probabilities[:, self._varying_classes()] = _probabilities_of_each_class(self._estimator, rows)
+        logits = probabilities.logit(_LEAST_PROBABILITY)
+        if getattr(self.recipe.model.source, "class_weight", None):
+            return logits
+        return logits + rarity_offsets(self._labels, self.objective.metric) * self._varying_classes()
+
+
+def _probabilities(estimator: Any, rows: np.ndarray) -> Tensor:
+    """Of the classes that the estimator has seen."""
+    if hasattr(estimator, "predict_proba"):
+        return torch.from_numpy(estimator.predict_proba(rows)).float()
+    if hasattr(estimator, "decision_function"):
+        return as_logits(torch.from_numpy(estimator.decision_function(rows)).float()).softmax(1)
+    return torch.from_numpy(estimator.predict(rows)[:, None] == estimator.classes_).float()
+
+
+def _for_several_classes(estimator: Any) -> Any:
+    """A clone for each class, unless the estimator sees to that itself."""
+    last = estimator[-1] if isinstance(estimator, Pipeline) else estimator
+    return estimator if isinstance(last, MultiOutputClassifier | ClassifierChain) else MultiOutputClassifier(estimator)
+
+
+def _probabilities_of_each_class(estimator: Any, rows: np.ndarray) -> Tensor:
+    if isinstance(estimator, MultiOutputClassifier):
+        return torch.stack([_probabilities(each, rows)[:, 1] for each in estimator.estimators_], 1)
+    answers = estimator.predict_proba(rows) if hasattr(estimator, "predict_proba") else estimator.predict(rows)
+    if isinstance(answers, list):
+        answers = np.column_stack([no_and_yes[:, 1] for no_and_yes in answers])
+    return torch.from_numpy(answers).float()
 
 
 def _as_rows(inputs: Tensor) -> np.ndarray:

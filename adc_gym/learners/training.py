@@ -71,6 +71,8 @@ def choose_rule(task: AnyTask, defaults: Mapping[str, Any], asked: Mapping[str, 
     rule = get_rule(chosen)
     if rule.optimiser == "ogd" and "learning_rate" in asked:
         raise InputError("OGD's step follows from its `lipschitz`; learning_rate is for the other rules")
+    if "learning_rate" in asked:
+        rule = replace(rule, warm_start=False)
     changes = {**defaults, **asked} if isinstance(chosen, str) else asked
     return replace(rule, **{name: changes[name] for name in RULE_KEYWORDS if name in changes})
 

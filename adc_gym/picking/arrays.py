@@ -9,6 +9,7 @@ from torch import Tensor
 
 from adc_gym.errors import InputError, require_count
 from adc_gym.picking.candidates import Picker, apply_picker, get_picker, margin_doubts
+from adc_gym.tasks.multi_label import closest_call
 
 
 def pick(
@@ -21,6 +22,7 @@ def pick(
     features: Any = None,
     labelled: Any = None,
     ids: Any = None,
+    multi_label: bool = False,
     seed: int = 0,
 ) -> np.ndarray:
     """The ids of the items to label next, for people with their own trainer.
@@ -35,10 +37,13 @@ def pick(
         features: Shape (n, d).
         labelled: The ids of the items already labelled, or a mask of them.
         ids: Each item's id; by default its row.
+        multi_label: Whether each column of `probabilities` is a yes-or-no question of its own.
     """
     require_count("count", count, least=0)
     given = {"probabilities": probabilities, "confidences": confidences, "samples": samples, "features": features}
     arrays = {name: _checked(name, values) for name, values in given.items() if values is not None}
+    if multi_label and "probabilities" in arrays:
+        arrays["probabilities"] = closest_call(arrays["probabilities"])
     sizes = {each.shape[-2] for each in arrays.values()} | (set() if ids is None else {len(ids)})
     if len(sizes) != 1:
         raise InputError(f"give arrays that all have one row per item; the numbers of rows are {sorted(sizes)}")

@@ -17,7 +17,7 @@ FOR_CLASSES = ("accuracy", "balanced-accuracy", "macro-f1", "auc", "recall:CLASS
 FOR_NUMBERS = ("rmse", "mae")
 LEAST_ITEMS_FOR_SHARES = 50
 _DOMINANT_SHARE = 0.85  # A constant answer scores this accuracy, which hides what happens to the other classes.
-_F1_BALANCE = 0.5  # F1 also counts false alarms, so its best threshold lies between those of the two accuracies.
+F1_BALANCE = 0.5  # F1 also counts false alarms, so its best threshold lies between those of the two accuracies.
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,7 @@ class Metric:
     Attributes:
         balance: How far training should make up for rare classes, from 0 (not at all) to 1 (as if all were as common).
         focus: The one class that the metric is about, if there is one.
+        is_own: Whether the user wrote it, for outputs as their model gives them.
     """
 
     name: str
@@ -34,6 +35,7 @@ class Metric:
     higher_is_better: bool = True
     balance: float = 0.0
     focus: int | None = None
+    is_own: bool = False
 
     @property
     def sign(self) -> int:
@@ -52,7 +54,7 @@ class Metric:
         return weights * total / (weights * counts).sum(-1, keepdim=True)
 
 
-class _Tally(NamedTuple):
+class Tally(NamedTuple):
     """Per class: the items that have it, those that were given it, and those that were given it rightly."""
 
     true: Tensor
@@ -65,12 +67,12 @@ def as_logits(outputs: Tensor) -> Tensor:
     return outputs if outputs.ndim == 2 and outputs.shape[1] > 1 else F.pad(outputs.reshape(-1, 1), (1, 0))
 
 
-def _tally(outputs: Tensor, labels: Tensor) -> _Tally:
+def _tally(outputs: Tensor, labels: Tensor) -> Tally:
     logits = as_logits(outputs)
     num_classes = logits.shape[1]
     answers = logits.argmax(1)
     answered = ~logits.isnan().any(1)
-    return _Tally(
+    return Tally(
         labels.bincount(minlength=num_classes).double(),
         answers[answered].bincount(minlength=num_classes).double(),
         labels[answered & (answers == labels)].bincount(minlength=num_classes).double(),
@@ -128,7 +130,7 @@ def mean_absolute_error(outputs: Tensor, labels: Tensor) -> Tensor:
 METRICS = {
     "accuracy": Metric("accuracy", accuracy),
     "balanced-accuracy": Metric("balanced-accuracy", balanced_accuracy, balance=1),
-    "macro-f1": Metric("macro-f1", macro_f1, balance=_F1_BALANCE),
+    "macro-f1": Metric("macro-f1", macro_f1, balance=F1_BALANCE),
     "auc": Metric("auc", auc, balance=1),
     "rmse": Metric("RMSE", root_mean_squared_error, higher_is_better=False),
     "mae": Metric("MAE", mean_absolute_error, higher_is_better=False),
@@ -137,21 +139,28 @@ METRICS = {
 
 def get_metric(name: str, classes: Sequence[str | int]) -> Metric:
     """`classes` is empty for regression."""
-    kind, colon, wanted = str(name).partition(":")
-    kind = kind.strip().lower().replace("_", "-")
+    kind, wanted = split_metric_name(name)
+    choice = kind if wanted is None else f"{kind}:CLASS"
     if classes:
-        require_choice("metric for classification", f"{kind}:CLASS" if colon else kind, FOR_CLASSES)
+        require_choice("metric for classification", choice, FOR_CLASSES)
     else:
-        require_choice("metric for regression", kind + colon, FOR_NUMBERS)
-    if not colon:
+        require_choice("metric for regression", choice, FOR_NUMBERS)
+    if wanted is None:
         return METRICS[kind]
-    code = _class_code(wanted.strip(), [str(each) for each in classes])
+    code = class_code(wanted, classes)
     if kind == "recall":
         return Metric(f"recall:{classes[code]}", partial(recall, code), balance=1, focus=code)
-    return Metric(f"f1:{classes[code]}", partial(f1, code), balance=_F1_BALANCE, focus=code)
+    return Metric(f"f1:{classes[code]}", partial(f1, code), balance=F1_BALANCE, focus=code)
 
 
-def _class_code(wanted: str, names: list[str]) -> int:
+def split_metric_name(name: str) -> tuple[str, str | None]:
+    """The kind of metric, and the class that it names, if any."""
+    kind, colon, wanted = str(name).partition(":")
+    return kind.strip().lower().replace("_", "-"), wanted.strip() if colon else None
+
+
+def class_code(wanted: str, classes: Sequence[str | int]) -> int:
+    names = [str(each) for each in classes]
     if wanted in names:
         return names.index(wanted)
     close = [code for code, name in enumerate(names) if name.casefold() == wanted.casefold()]

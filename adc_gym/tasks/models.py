@@ -9,7 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from adc_gym.data.arrays import Part
 from adc_gym.errors import InputError
+from adc_gym.tasks.outputs import answer_in
+from adc_gym.tasks.several_inputs import SeveralInputs
 
 
 class Centre(nn.Module):
@@ -51,7 +54,8 @@ class Rescale(nn.Module):
             self.mean.copy_(mean.flatten())
             self.spread.copy_(spread.flatten())
 
-    def forward(self, outputs: Tensor) -> Tensor:
+    def forward(self, returned: Any) -> Tensor:
+        outputs = answer_in(returned, len(self.mean))
         if outputs.numel() != len(outputs) * len(self.mean):
             return outputs  # The objective reports the mismatch.
         return (outputs.reshape(len(outputs), -1) * self.spread + self.mean).view(outputs.shape)
@@ -179,13 +183,15 @@ class Architecture:
 class OwnModel:
     """A user's module or factory, with the sizes that the factory asked for.
 
-    `rescale` is as in `Architecture`. `wrapper` names a builder that takes the module.
+    `rescale` is as in `Architecture`. `wrapper` names a builder that takes the module. `parts` are its inputs, if
+    it has several.
     """
 
     source: nn.Module | Callable[..., nn.Module]
     sizes: dict[str, Any] = field(default_factory=dict)
     rescale: int = 0
     wrapper: str | None = None
+    parts: tuple[Part, ...] = ()
 
     def __str__(self) -> str:
         return "your own"
@@ -196,6 +202,7 @@ class OwnModel:
             raise InputError(f"the model factory must return a torch.nn.Module, not {type(made).__name__}")
         model = copy.deepcopy(made)  # A factory may hand out the same layers every time.
         model = resolve_name(_BUILDERS[self.wrapper])(model) if self.wrapper else model
+        model = SeveralInputs(model, self.parts) if self.parts else model
         return nn.Sequential(model, Rescale(self.rescale, optional=True)) if self.rescale else model
 
 

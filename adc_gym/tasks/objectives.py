@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -12,6 +13,7 @@ from torch import Tensor, nn
 from adc_gym.errors import InputError
 from adc_gym.tasks.metrics import METRICS, Metric, as_logits, get_metric
 from adc_gym.tasks.models import Rescale
+from adc_gym.tasks.outputs import call_network, gives_probabilities, to_logits, to_probabilities
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 _CHANCE_LABELS = 24  # About this many bought labels stand for what chance might give.
@@ -61,7 +63,9 @@ class Objective:
         """Raise a clear error if the model or the loss does not fit the data."""
         try:
             outputs = self.outputs(model, inputs, labels)
-        except (RuntimeError, AttributeError, IndexError) as error:
+        except InputError:
+            raise
+        except (RuntimeError, AttributeError, IndexError, TypeError, ValueError) as error:
             raise InputError(
                 f"the model must turn a {inputs.dtype} batch of shape {tuple(inputs.shape)} into a tensor: {error}"
             ) from error
@@ -72,12 +76,16 @@ class Objective:
                 "per item, as with reduction='none'"
             )
 
+    def suited_to(self, model: nn.Module, inputs: Tensor) -> "Objective":
+        """The objective for a user's model, which has passed `check`."""
+        return self
+
     def adapt(self, labels: Tensor, models: Sequence[nn.Module]) -> "Objective":
         """The objective for the labels bought so far. Called first and whenever their number doubles."""
         return self
 
     def predict(self, model: nn.Module, inputs: Tensor) -> Tensor:
-        return model(inputs).float()
+        return call_network(model, inputs, len(self.classes))
 
     def outputs(self, model: nn.Module, inputs: Tensor, labels: Tensor) -> Tensor:
         """What losses and scores are computed from. A sequence is predicted from the true tokens before it."""
@@ -153,15 +161,44 @@ def cross_entropy(outputs: Tensor, labels: Tensor) -> Tensor:
 
 
 @dataclass(frozen=True)
-class Classification(Objective):
+class WithLogits(Objective):
+    """What the kinds of classification share. Their outputs are logits, even from a model that gives probabilities."""
+
+    reads_probabilities: bool = False
+
+    default_picker = "diverse"
+    usual_picker = "margin"
+
+    def suited_to(self, model: nn.Module, inputs: Tensor) -> "WithLogits":
+        """The user's own loss and score still get the probabilities that their model gave."""
+        if not gives_probabilities(model, inputs, len(self.classes)):
+            return self
+        loss = self.loss if self.has_beliefs else partial(self._on_probabilities, self.loss)
+        metric = self.metric
+        if metric.is_own:
+            metric = replace(metric, compute=partial(self._on_probabilities, metric.compute))
+        return replace(self, reads_probabilities=True, loss=loss, metric=metric)
+
+    def predict(self, model: nn.Module, inputs: Tensor) -> Tensor:
+        outputs = super().predict(model, inputs)
+        return to_logits(outputs, independent=self._are_independent(outputs)) if self.reads_probabilities else outputs
+
+    def _on_probabilities(self, function: Loss, outputs: Tensor, labels: Tensor) -> Tensor:
+        return function(to_probabilities(outputs, independent=self._are_independent(outputs)), labels)
+
+    def _are_independent(self, outputs: Tensor) -> bool:
+        """Whether each column is a yes-or-no question of its own."""
+        return outputs.numel() == len(outputs)
+
+
+@dataclass(frozen=True)
+class Classification(WithLogits):
     """One class index per item; the model gives one logit per class."""
 
     metric: Metric = METRICS["accuracy"]
     loss: Loss = cross_entropy
 
     kind = "classification"
-    default_picker = "diverse"
-    usual_picker = "margin"
     tolerates_bfloat16 = True
     tolerates_shifts = True
 

@@ -9,7 +9,9 @@ from torch import Tensor
 
 from adc_gym.data.encoders import Layout, TableEncoder
 from adc_gym.learners.head.head import Head
+from adc_gym.learners.head.label_sets import fit_link, linked_logits
 from adc_gym.learners.refitting import RefittingLearner
+from adc_gym.tasks.multi_label import MultiLabel, rarity_offsets
 from adc_gym.tasks.objectives import absolute_error
 
 _MOST_POOL_ITEMS = 20_000
@@ -26,6 +28,7 @@ class HeadLearner(RefittingLearner):
     starts_without_labels = True
     has_a_final_fit = True
     _layout: Layout
+    _link: Tensor | None = None  # From means to logits, for multi-label data.
 
     def prepare(self) -> None:
         pool = self.recipe.pool
@@ -39,11 +42,11 @@ class HeadLearner(RefittingLearner):
         self._balances = metric.balance == 1 and metric.focus is None
         self._head = Head(
             self._layout,
-            len(self.objective.classes),
+            0 if self._is_multi_label else len(self.objective.classes),
             rows,
             None if pool.sources is None else torch.from_numpy(pool.sources[items]),
             self.seed % 2**62,
-            self._name_features(),
+            None if self._is_multi_label else self._name_features(),
             self._balances,
         )
         self._sample = rows[:_ITEMS_FOR_SHARES].clone()
@@ -54,14 +57,22 @@ class HeadLearner(RefittingLearner):
         self._head.fit(self._rows(inputs), labels, self_train=self.is_finished)
         self._forget_features()
         metric = self.objective.metric
-        if metric.balance and not self._balances:
+        if self._is_multi_label:
+            self._link = fit_link(self._head.leave_one_out(), labels)
+            self._offsets = rarity_offsets(labels, metric)
+        elif metric.balance and not self._balances:
             shares = self._head.predict(self._sample).exp().mean(0)
             self._offsets = metric.class_weights(shares).log()
         if self.objective.loss is absolute_error:  # The head fits means, and the best answer is the median.
             self._offsets = (labels.reshape(len(labels), -1) - self._head.leave_one_out()).median(0).values
 
     def predict(self, inputs: Tensor) -> Tensor:
-        return (self._head.predict(self._rows(inputs)) + self._offsets).to(self.device)
+        outputs = self._head.predict(self._rows(inputs))
+        if self._link is not None:
+            outputs = linked_logits(outputs, self._link)
+        elif self._is_multi_label:
+            outputs = outputs.expand(-1, len(self.objective.classes))
+        return (outputs + self._offsets).to(self.device)
 
     def features(self, inputs: Tensor) -> Tensor:
         return self._head.features(self._rows(inputs)).to(self.device)
@@ -85,7 +96,7 @@ class HeadLearner(RefittingLearner):
     def model_state(self) -> Mapping[str, Any]:
         tensors, description = self._head.export()
         inputs = {"mean": self._mean, "spread": self._spread, "limit": self._limit}
-        return {"tensors": tensors, "description": description, "offsets": self._offsets} | inputs
+        return {"tensors": tensors, "description": description, "offsets": self._offsets, "link": self._link} | inputs
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         exported = Head.from_export(state["tensors"], state["description"])
@@ -94,12 +105,17 @@ class HeadLearner(RefittingLearner):
         else:
             self._head = exported
         self._offsets = state["offsets"]
+        self._link = state.get("link")
         self._mean = state["mean"]
         self._spread = state["spread"]
         self._limit = state["limit"]
         self.num_fitted = state.get("num_fitted", 0)
         self._updates_passed = state.get("updates_passed", 0)
         self._features = [each.to(self.device) for each in state.get("features", [])]
+
+    @property
+    def _is_multi_label(self) -> bool:
+        return isinstance(self.objective, MultiLabel)
 
     def _forget_features(self) -> None:
         self._features = []

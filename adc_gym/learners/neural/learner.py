@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,16 +15,19 @@ from adc_gym.learners.neural.augmenter import Augmenter
 from adc_gym.learners.neural.predictor import NetworkPredictor
 from adc_gym.learners.neural.runner import Runner
 from adc_gym.learners.neural.update import Update
+from adc_gym.learners.neural.warm_start import WarmStart
 from adc_gym.learners.samplers import make_sampler
+from adc_gym.tasks.models import OwnModel
 from adc_gym.tasks.objectives import bounded
 
 _UPDATES_AT_ONCE = 16  # Batches drawn and augmented together, which shares the cost of each call.
+_ITEMS_LOOKED_AT = 8
 
 
 class NetworkLearner(NetworkPredictor, Learner):
     """Draws and augments batches, and hands each to its `Update`. It predicts with the reported weights."""
 
-    STATE = ("update", "augmenter", "_generator", "_sampler")
+    STATE = ("update", "augmenter", "_warm_start", "_generator", "_sampler")
     starts_untrained = True
 
     def __init__(self, collection: Collection, recipe: Recipe, num_updates: int, seed: int) -> None:
@@ -33,6 +37,9 @@ class NetworkLearner(NetworkPredictor, Learner):
         self.runner = Runner.fastest(model, self.device, allow_bfloat16=allow_bfloat16)
         model.to(self.device).train()
         self._check(model)
+        self._warm_start: WarmStart | None = None
+        if isinstance(recipe.model, OwnModel) and not recipe.model.wrapper:
+            self._suit(model)
         self.update = Update(self.runner.place(model), self.objective, recipe.rule, self.runner, num_updates)
         self._generator = torch.Generator(self.device).manual_seed(seed)
         self._sampler = make_sampler(recipe.rule, collection.index, self._generator)
@@ -50,6 +57,8 @@ class NetworkLearner(NetworkPredictor, Learner):
         return self.update.average if (weights or self.recipe.rule.weights) == "average" else self.update.last
 
     def learn(self, chosen: np.ndarray, num_updates: int) -> None:
+        if self._warm_start:
+            self._warm_start.review(self.collection, self.update)
         # An empty source has nothing to train on, and every agent must get the same number of updates.
         counts = self.collection.index.counts
         source = int(chosen[0] if counts[chosen[0]] else counts.argmax())
@@ -77,6 +86,17 @@ class NetworkLearner(NetworkPredictor, Learner):
         with self.runner.scoring(model):
             inputs = self.runner.convert(self.collection.inputs[:size])
             self.objective.check(model, inputs, self.collection.labels[:size])
+
+    def _suit(self, model: nn.Module) -> None:
+        """A user's module may give probabilities, which need full precision, and may be trained already."""
+        exact = replace(self.runner, bfloat16=False)
+        with exact.scoring(model):
+            suited = self.objective.suited_to(model, exact.convert(self.collection.inputs[:_ITEMS_LOOKED_AT]))
+        if suited is not self.objective:
+            self.objective = suited
+            self.runner = exact
+        if self.recipe.rule.warm_start:
+            self._warm_start = WarmStart(NetworkPredictor(model, self.objective, exact))
 
     def _train(self, chosen: Tensor, num_updates: int) -> None:
         rule = self.recipe.rule

@@ -53,6 +53,8 @@ class NetworkPredictor(Stateful, Predictor):
             for hook in hooks:
                 hook.remove()
         features = seen[-1] if seen else outputs
+        if seen and len(inputs) == 1:  # A lone item went in twice.
+            features = features.reshape(2, -1)[:1]
         return outputs, features.reshape(len(inputs), -1).float()
 
     def samples(self, inputs: Tensor) -> Tensor:

@@ -28,10 +28,11 @@ class Update(Stateful):
     Attributes:
         last: The network after the latest update.
         average: The network with averaged weights.
+        pace: The share of the rule's learning rate that is used.
         losses: The weighted loss of each item of the latest batch.
     """
 
-    STATE = ("updates_done", "last", "average", "_optimisers", "_number")
+    STATE = ("updates_done", "last", "average", "pace", "_optimisers", "_number")
 
     def __init__(
         self, model: nn.Module, objective: Objective, rule: UpdateRule, runner: Runner, num_updates: int
@@ -43,6 +44,7 @@ class Update(Stateful):
             raise InputError("thaw_at is for detectors; this model has no backbone to thaw")
         self.last: Any = model
         self.updates_done = 0
+        self.pace = torch.ones((), dtype=torch.float32, device=runner.device)
         self.losses = torch.zeros(rule.batch_size, dtype=torch.float32, device=runner.device)
         self._objective = objective
         self._smoothing = rule.smoothing
@@ -79,7 +81,7 @@ class Update(Stateful):
             self.losses.copy_(losses)
             share, *rates = self._schedule.index_select(0, self._number)[0].unbind()
             for optimiser, parameters, rate in zip(self._optimisers, self._groups, rates, strict=False):
-                optimiser.step(_take_gradients(parameters), rate)
+                optimiser.step(_take_gradients(parameters), rate * self.pace)
             update_average(self._averaged, self._changing, share)
             self._number += 1
 
