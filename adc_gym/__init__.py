@@ -28,7 +28,7 @@ _EXPORTS = {
     "task_from_boxes": "tasks.detection.build",
     "export_collected": "experiments.export",
     "load_task": "tasks.loading",
-    "task_from_dataset": "tasks.from_arrays",
+    "task_from_dataset": "tasks.from_dataset",
     "task_from_table": "tasks.from_table",
     "pick": "picking.arrays",
     "pool": "experiments.pool",

@@ -33,7 +33,10 @@ _DATA: dict[str, dict[str, Any]] = {
     "split_column": {"help": "holds train or test (default: split, if present)"},
     "test_data": {"help": "a second file or folder to test on"},
     "test_share": {"type": float, "help": "held out per source without a split (default: 0.2, at most 2,000)"},
-    "kind": {"choices": ["classification", "regression", "detection"], "help": "(default: follows from the labels)"},
+    "kind": {
+        "choices": ["classification", "multi-label", "regression", "detection"],
+        "help": "(default: follows from the labels)",
+    },
     "columns": {"type": _pairs, "help": "NAME=KIND,...: numeric, categorical, date, text, image or ignore"},
     "image_size": {
         "type": int,

@@ -1,32 +1,34 @@
-"""Tasks from arrays, tensors and torch Datasets. The inputs are never copied."""
+"""Tasks from arrays, tensors, sparse matrices and DataFrames. An array of inputs is not copied."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import fields, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import torch
-from PIL import Image
-from torch.utils.data import Dataset, TensorDataset
-from torchvision.transforms.functional import pil_to_tensor
+from pandas.api.types import is_numeric_dtype
 
 from adc_gym.data.array_images import is_image
+from adc_gym.data.array_labels import Labels, joined, read_labels
+from adc_gym.data.arrays import InputForm, SparseRows
 from adc_gym.data.cells import to_codes
 from adc_gym.data.default_backbones import photograph_backbone
 from adc_gym.data.encoders import ArrayEncoder
-from adc_gym.data.roles import MAX_CLASSES, class_values, looks_like_classes
-from adc_gym.data.split import Split, as_tensor
+from adc_gym.data.label_sets import MULTI_LABEL, decode_rows
+from adc_gym.data.split import Split
+from adc_gym.data.tables import MAX_COLUMNS
 from adc_gym.errors import InputError
 from adc_gym.tasks.assemble import assemble
+from adc_gym.tasks.from_table import task_from_table
+from adc_gym.tasks.models import OwnModel
 from adc_gym.tasks.options import TaskOptions
 from adc_gym.tasks.task import Encoded, Task
 
 _MOST_CHANNELS = 4
-_TARGETS_CHECKED = 50
 
 
-class _Part(NamedTuple):
+class _Given(NamedTuple):
     """The pool or the test set, as the caller gave it."""
 
     inputs: Any
@@ -43,118 +45,129 @@ def task_from_arrays(
     device: str | None = None,
     **options: Any,
 ) -> Task:
-    """A task from an input, a label and a source per item.
+    """A task from an input, a label and a source per item. docs/own-models.md has the rules.
 
     Args:
-        inputs: An array or tensor with items along its first axis.
-        labels: Class names, class indices or numbers. Float labels mean regression.
+        inputs: An array, a tensor or a sparse matrix with items along its first axis, a tuple or a dict of several,
+            a DataFrame, or a list of texts.
+        labels: Class names or indices, numbers, one-hot or multi-hot rows, or lists of classes.
         sources: Each item's source, by name or number.
         test: Inputs, labels and sources to test on. Without them a share of each source is held out.
         device: Where a pretrained backbone runs; by default CUDA if present.
         **options: See `TaskOptions`.
     """
     chosen = TaskOptions(**options)
-    parts = [_Part(inputs, labels, sources)]
-    if test:
-        parts.append(_Part(*test))
-    arrays = [_as_rows(part.inputs) for part in parts]
-    for rows, part in zip(arrays, parts, strict=True):
-        if len(part.labels) != len(rows) or len(part.sources) != len(rows) or not len(rows):
-            raise InputError(f"there are {len(rows)} inputs, {len(part.labels)} labels and {len(part.sources)} sources")
-    takes_any_layout = chosen.model in ("mlp", "linear") or (chosen.has_own_model and not chosen.takes_features)
-    encoder = None if takes_any_layout else _image_layout(arrays[0])
-    all_sources = np.concatenate([_numpy(part.sources) for part in parts])
-    source_codes, source_names = _codes("source", all_sources)
-    all_labels = np.concatenate([_numpy(part.labels) for part in parts])
-    targets, classes = _targets(all_labels, chosen, arrays[0])
-
+    given = [_Given(inputs, labels, sources)]
     if test:
         chosen.refuse_test_share()
+        given.append(_Given(*test))
+    if _is_table(inputs):
+        return _from_frames(given, chosen, device)
+    form = InputForm.of(inputs, _length(labels))
+    arrays = [form.read(each.inputs) for each in given]
+    _check_lengths(arrays, given)
+    targets = _read_labels(given, chosen, perceptual=getattr(arrays[0], "ndim", 4) > 2)
+    source_codes, source_names = _read_sources(given)
+    notes = []
+    if not targets.known.all():
+        notes.append(f"Left out for want of a label: {(~targets.known).sum()} items, first {targets.known.argmin()}")
+
+    has_own_network = chosen.has_own_model and not chosen.takes_features
+    encoder = None if has_own_network or chosen.model in ("mlp", "linear") else _image_layout(arrays[0])
     splits = []
     start = 0
     for rows in arrays:
         own = slice(start, start + len(rows))
         start += len(rows)
-        encoded = encoder.encode(rows) if encoder else rows
-        splits.append(Split(encoded, targets[own], np.arange(len(rows)), source_codes[own]))
+        items = Split(encoder.encode(rows) if encoder else rows, targets.values[own], np.arange(len(rows)), source_codes[own])
+        splits.append(items.subset(targets.known[own]))
     pool, held = splits if test else chosen.hold_out(splits[0])
+    if isinstance(arrays[0], SparseRows) and arrays[0].shape[1] > MAX_COLUMNS and not has_own_network:
+        form = replace(form, kept=arrays[0].most_used_columns(pool.ids, MAX_COLUMNS))
+        notes.append(f"Inputs: the {len(form.kept):,} most used of {arrays[0].shape[1]:,} sparse columns")
+        arrays = [form.read(each.inputs) for each in given]
+        pool = replace(pool, inputs=arrays[0])
+        held = replace(held, inputs=arrays[-1])
+
     raw = Encoded(encoder, pool.inputs, held.inputs)
-    encoded = raw
-    if chosen.takes_features:
-        backbone = chosen.backbone or photograph_backbone(pool.take_inputs(np.arange(1)), device)
-        if backbone:
-            if not is_image(pool.take_inputs(np.arange(1))):
-                raise InputError(f"unknown model {backbone!r} for these arrays; a pretrained backbone needs images")
-            pretrained = ArrayEncoder(encoder.layout if encoder else "CHW", backbone)
-            features = [pretrained.encode(rows, device) for rows in arrays]
-            encoded = Encoded(pretrained, features[0], features[-1])
+    encoded = _with_backbone(raw, arrays, pool, chosen, device) if chosen.takes_features else raw
     named = encoded if chosen.backbone else raw
-    return assemble(chosen, pool, held, source_names, classes, encoded=encoded, raw=named)
+    task = assemble(chosen, pool, held, source_names, targets.classes, encoded=encoded, raw=named, notes=notes)
+    if isinstance(task.model, OwnModel) and len(form.parts) > 1:
+        task = replace(task, model=replace(task.model, parts=form.parts))
+    return replace(task, input_form=form)
 
 
-def task_from_dataset(
-    dataset: Dataset, sources: Sequence[Any], *, test: tuple[Dataset, Sequence[Any]] | None = None, **options: Any
-) -> Task:
-    """A task from a Dataset of (input, label) pairs. An item is loaded when it is bought or tested on.
-
-    The labels are read from `dataset.targets` if those agree with a sample of the items, and otherwise
-    in one pass over the items.
-    """
-    held = None
-    if test is not None:
-        test_inputs, test_labels = _unpack(test[0])
-        held = (test_inputs, test_labels, test[1])
-    inputs, labels = _unpack(dataset)
-    return task_from_arrays(inputs, labels, sources, test=held, **options)
+def _length(values: Any) -> int:
+    """A sparse matrix has no `len`."""
+    return values.shape[0] if hasattr(values, "shape") else len(values)
 
 
-@dataclass(frozen=True)
-class _DatasetInputs:
-    dataset: Any
-
-    def __len__(self) -> int:
-        return len(self.dataset)
-
-    def __getitem__(self, ids: np.ndarray) -> torch.Tensor:
-        items = [self.dataset[index][0] for index in ids.tolist()]
-        tensors = [pil_to_tensor(item) if isinstance(item, Image.Image) else as_tensor(item) for item in items]
-        shapes = {tuple(tensor.shape) for tensor in tensors}
-        if len(shapes) > 1:
-            raise InputError(f"the dataset's inputs differ in shape ({sorted(shapes)[:2]}); resize or pad them")
-        return torch.stack(tensors)
+def _check_lengths(arrays: Sequence[Any], given: Sequence[_Given]) -> None:
+    for rows, each in zip(arrays, given, strict=True):
+        num_labels = _length(each.labels)
+        if num_labels != len(rows) or len(each.sources) != len(rows) or not len(rows):
+            raise InputError(f"there are {len(rows)} inputs, {num_labels} labels and {len(each.sources)} sources")
+    shapes = [tuple(getattr(rows, "shape", ())[1:]) for rows in arrays]
+    if all(len(shape) == 1 for shape in shapes) and shapes[0] != shapes[-1]:
+        raise InputError(f"the inputs have {shapes[0][0]} columns, and the test inputs {shapes[-1][0]}")
 
 
-def _unpack(dataset: Any) -> tuple[Any, Any]:
-    if type(dataset) is TensorDataset:
-        return dataset.tensors[0], dataset.tensors[1]
-    labels = getattr(dataset, "targets", ())
-    with torch.random.fork_rng(devices=[]):
-        if not _targets_agree(dataset, labels):
-            labels = [_numpy(dataset[index][1]) for index in range(len(dataset))]
-    return _DatasetInputs(dataset), labels
+def _read_labels(given: Sequence[_Given], options: TaskOptions, *, perceptual: bool) -> Labels:
+    return read_labels(
+        [each.labels for each in given],
+        options.kind,
+        perceptual=perceptual,
+        own_model=options.has_own_model,
+        own_loss=options.loss is not None,
+    )
 
 
-def _targets_agree(dataset: Any, targets: Any) -> bool:
-    """Checked on a sample of the items, since `__getitem__` may remap the targets."""
-    if len(targets) != len(dataset):
-        return False
-    sample = range(0, len(dataset), len(dataset) // _TARGETS_CHECKED + 1)
-    return all(np.array_equal(_numpy(dataset[index][1]), _numpy(targets[index])) for index in sample)
+def _read_sources(given: Sequence[_Given]) -> tuple[np.ndarray, list[str]]:
+    values = joined([each.sources for each in given])
+    if values.shape[1:] not in ((), (1,)):
+        raise InputError(f"give one source per item, not an array of shape {values.shape}")
+    codes, names = to_codes(pd.Series(values.ravel()))
+    if (codes < 0).any():
+        raise InputError(f"item {codes.argmin()} has no source")
+    return codes, names
 
 
-def _numpy(values: Any) -> np.ndarray:
-    return values.numpy(force=True) if isinstance(values, torch.Tensor) else np.asarray(values)
+def _is_table(inputs: Any) -> bool:
+    """Whether the inputs hold texts, categories or dates, which need a table's encoder."""
+    if isinstance(inputs, pd.DataFrame):
+        return not all(map(is_numeric_dtype, inputs.dtypes))
+    is_column = isinstance(inputs, list | tuple | pd.Series) or (isinstance(inputs, np.ndarray) and inputs.ndim == 1)
+    return is_column and isinstance(next(iter(inputs), None), str)
 
 
-def _as_rows(inputs: Any) -> Any:
-    if isinstance(inputs, _DatasetInputs):
-        return inputs
-    array = inputs if isinstance(inputs, torch.Tensor) else np.asarray(inputs)
-    if isinstance(array, np.ndarray) and array.dtype.kind not in "biuf":
-        raise InputError("inputs must be numbers; for text or mixed columns use task_from_table")
-    if array.ndim < 2:
-        raise InputError(f"inputs need the shape (items, features, ...), not {tuple(array.shape)}")
-    return array
+def _from_frames(given: Sequence[_Given], options: TaskOptions, device: str | None) -> Task:
+    frames = [
+        each.inputs if isinstance(each.inputs, pd.DataFrame) else pd.Series(each.inputs).to_frame(_name_of(each.inputs))
+        for each in given
+    ]
+    _check_lengths(frames, given)
+    values, classes, known = _read_labels(given, options, perceptual=True)
+    if classes is None:
+        if values.size > len(values):
+            raise InputError("to predict several numbers, give inputs that are all numbers")
+        kind, cells = "regression", values.ravel()
+    elif values.ndim > 1:
+        kind, cells = MULTI_LABEL, decode_rows(values, classes)
+    else:
+        kind, cells = "classification", np.array(classes)[values]
+    labels = pd.Series(cells).where(known).to_numpy()
+    codes, names = _read_sources(given)
+    sources = np.array(names)[codes]
+    size = len(frames[0])
+    pool = frames[0].assign(label=labels[:size], source=sources[:size])
+    test = frames[1].assign(label=labels[size:], source=sources[size:]) if len(frames) > 1 else None
+    keywords = {each.name: getattr(options, each.name) for each in fields(options)} | {"kind": kind}
+    return task_from_table(pool, test_data=test, device=device, **keywords)
+
+
+def _name_of(column: Any) -> str:
+    return str(getattr(column, "name", None) or "text")
 
 
 def _image_layout(rows: Any) -> ArrayEncoder | None:
@@ -168,30 +181,14 @@ def _image_layout(rows: Any) -> ArrayEncoder | None:
     return None
 
 
-def _codes(role: str, values: np.ndarray) -> tuple[np.ndarray, list[str]]:
-    if values.ndim != 1:
-        raise InputError(f"give one {role} per item, not an array of shape {values.shape}")
-    codes, names = to_codes(pd.Series(values))
-    if (codes < 0).any():
-        raise InputError(f"item {codes.argmin()} has no {role}")
-    return codes, names
-
-
-def _targets(labels: np.ndarray, options: TaskOptions, inputs: Any) -> tuple[np.ndarray, tuple[str | int, ...] | None]:
-    whole = labels.dtype.kind in "iu"
-    if whole and labels.shape[1:] == (1,):
-        labels = labels[:, 0]
-    perceptual = getattr(inputs, "ndim", 4) > 2 or options.has_own_model
-    are_classes = looks_like_classes(labels, perceptual=perceptual) if whole else labels.dtype.kind != "f"
-    guessed_kind = "classification" if are_classes else "regression"
-    if (options.kind or guessed_kind) == "regression":
-        values = labels.astype(np.float32)
-        if not np.isfinite(values).all():
-            raise InputError(f"the label of item {np.argwhere(~np.isfinite(values))[0, 0]} is not a finite number")
-        return values, None
-    if whole and options.has_own_model and labels.min() >= 0 and labels.max() < MAX_CLASSES:
-        return labels.astype(np.int64), tuple(range(labels.max() + 1))  # The model's own output indices.
-    codes, names = _codes("label", labels)
-    if labels.dtype == bool and len(names) == 2:
-        return codes, (False, True)
-    return codes, class_values(names)
+def _with_backbone(raw: Encoded, arrays: Sequence[Any], pool: Split, options: TaskOptions, device: str | None) -> Encoded:
+    """The features of the backbone that the user named, or of the default one for photographs."""
+    first = pool.take_inputs(np.arange(1))
+    backbone = options.backbone or photograph_backbone(first, device)
+    if not backbone:
+        return raw
+    if not is_image(first):
+        raise InputError(f"unknown model {backbone!r} for these arrays; a pretrained backbone needs images")
+    pretrained = ArrayEncoder(getattr(raw.encoder, "layout", "CHW"), backbone)
+    features = [pretrained.encode(rows, device) for rows in arrays]
+    return Encoded(pretrained, features[0], features[-1])

@@ -25,7 +25,7 @@ class TaskOptions:
     """docs/data.md has the rules.
 
     Attributes:
-        kind: `classification` or `regression`; by default it follows from the labels.
+        kind: `classification`, `multi-label` or `regression`; by default it follows from the labels.
         model: A built-in name, a pretrained backbone, a scikit-learn estimator, a `Learner` class, a module to copy, a
             factory of modules, or `module:attribute` for any of the last four. A factory is given `num_inputs`,
             `input_shape` and `num_outputs` if it has such parameters.
@@ -50,7 +50,7 @@ class TaskOptions:
 
     def __post_init__(self) -> None:
         if self.kind is not None:
-            require_choice("kind", self.kind, ["classification", "regression", "detection"])
+            require_choice("kind", self.kind, ["classification", "multi-label", "regression", "detection"])
         if self.test_share is not None and not 0 < self.test_share < 1:
             raise InputError(f"test_share must lie between 0 and 1, not {self.test_share}")
         if self.metric is not None and self.score is not None:

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from torch import nn
 
+from adc_gym.data.arrays import InputForm
 from adc_gym.data.encoders import Encoder
 from adc_gym.data.split import Rows, Split
 from adc_gym.data.tables import listed
@@ -55,6 +56,7 @@ class Task:
         stand_in: None unless the model is the head by default.
         sample_size: Test items behind each point of a learning curve but the last.
         encoder: Turns new data into inputs; it is saved with the model.
+        input_form: For a task from arrays or a Dataset, how they were given. It is saved too.
         item_names: What the user calls each item, by id: a row number or a path.
         notes: What was understood of the data.
     """
@@ -73,6 +75,7 @@ class Task:
     stand_in: StandIn | None = None
     sample_size: int = 2000
     encoder: Encoder | None = None
+    input_form: InputForm = field(default_factory=InputForm)
     item_names: Rows | None = None
     notes: tuple[str, ...] = ()
 
