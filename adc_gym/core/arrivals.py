@@ -60,9 +60,13 @@ class Arrivals(Stateful):
     def pick(
         self, source: int, places: np.ndarray, choose: Choose, rng: np.random.Generator, *, window: int, probes: bool
     ) -> None:
-        """Fill the next `places` with `choose(candidates, count)` from a sample of the next `window` unsold items."""
+        """Fill the next `places` with `choose(candidates, count)` from a sample of the source's first `window` items.
+
+        The window moves on only when half of it is sold.
+        """
         order = self._orders[source]
-        open_places = np.arange(places[0], min(places[0] + max(window, 2 * len(places)), len(order)))
+        end = max(window, places[0] + max(window // 2, 2 * len(places)))
+        open_places = np.arange(places[0], min(end, len(order)))
         if probes:
             places = places[~is_probe(places)]
             open_places = open_places[~is_probe(open_places)]

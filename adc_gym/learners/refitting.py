@@ -8,6 +8,7 @@ from torch import Tensor
 from adc_gym.learners.base import Learner
 
 _GROWTH_BETWEEN_FITS = 1.25  # So all the fits of an episode cost a few times its last one.
+_MOST_FITS = 25  # While labels are few they grow fast, and a fit has a fixed cost too.
 
 
 class RefittingLearner(Learner):
@@ -21,6 +22,7 @@ class RefittingLearner(Learner):
     num_fitted = 0
     has_a_final_fit = False
     _updates_passed = 0
+    _fitted_at = 0
 
     @property
     def num_learnt(self) -> int:
@@ -40,7 +42,9 @@ class RefittingLearner(Learner):
         if self.is_finished:
             is_due = num_items > self.num_fitted or (self.has_a_final_fit and num_updates > 0)
         else:
-            is_due = num_items >= _GROWTH_BETWEEN_FITS * self.num_fitted
+            has_waited = self._updates_passed - self._fitted_at >= self.num_updates / _MOST_FITS
+            is_due = not self.num_fitted or (has_waited and num_items >= _GROWTH_BETWEEN_FITS * self.num_fitted)
         if is_due and num_items:
             self.num_fitted = num_items
+            self._fitted_at = self._updates_passed
             self.fit(*(each.cpu() for each in self.collection.training_items()))

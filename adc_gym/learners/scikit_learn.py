@@ -43,7 +43,7 @@ class EstimatorLearner(RefittingLearner):
         return torch.from_numpy(_as_rows(inputs)).nan_to_num().to(self.device)
 
     def state_dict(self) -> dict[str, Any]:
-        names = ("_inputs", "_labels", "seed", "num_fitted", "_updates_passed")
+        names = ("_inputs", "_labels", "seed", "num_fitted", "_updates_passed", "_fitted_at")
         return {name: getattr(self, name) for name in names}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:

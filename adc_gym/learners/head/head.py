@@ -129,6 +129,12 @@ class Head:
         answer = self._model.predict if self._model else self._predict_without_labels
         return torch.cat([answer(self._preprocess(chunk)) for chunk in inputs.split(PREDICTION_CHUNK_SIZE)])
 
+    def predict_with_features(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        """Both from one look at the inputs."""
+        views = self._preprocess(inputs)
+        answer = self._model.predict if self._model else self._predict_without_labels
+        return answer(views), self._kernel.features(views)
+
     def leave_one_out(self) -> Tensor:
         """What `predict` would say of each training item without its label. Settings and blend saw all labels."""
         return self._leave_one_out

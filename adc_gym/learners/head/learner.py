@@ -66,6 +66,12 @@ class HeadLearner(RefittingLearner):
     def features(self, inputs: Tensor) -> Tensor:
         return self._head.features(self._rows(inputs)).to(self.device)
 
+    def predict_with_features(self, inputs: Tensor) -> tuple[Tensor | None, Tensor]:
+        if not self.objective.classes:  # Pickers ask for its doubts, and not for the numbers.
+            return None, self.features(inputs)
+        outputs, features = self._head.predict_with_features(self._rows(inputs))
+        return (outputs + self._offsets).to(self.device), features.to(self.device)
+
     def doubts(self, inputs: Tensor) -> Tensor:
         return self._head.doubt(self._rows(inputs)).to(self.device)
 
@@ -79,7 +85,12 @@ class HeadLearner(RefittingLearner):
         return torch.cat(self._features)
 
     def state_dict(self) -> dict[str, Any]:
-        progress = {"num_fitted": self.num_fitted, "updates_passed": self._updates_passed, "features": self._features}
+        progress = {
+            "num_fitted": self.num_fitted,
+            "updates_passed": self._updates_passed,
+            "fitted_at": self._fitted_at,
+            "features": self._features,
+        }
         return dict(self.model_state()) | progress
 
     def model_state(self) -> Mapping[str, Any]:
@@ -99,6 +110,7 @@ class HeadLearner(RefittingLearner):
         self._limit = state["limit"]
         self.num_fitted = state.get("num_fitted", 0)
         self._updates_passed = state.get("updates_passed", 0)
+        self._fitted_at = state.get("fitted_at", 0)
         self._features = [each.to(self.device) for each in state.get("features", [])]
 
     def _forget_features(self) -> None:
