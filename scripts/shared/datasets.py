@@ -39,6 +39,8 @@ def _read(name: str, root: Path, image_size: int | None) -> Task:
         return task_from_table(root / "cifar10/train.parquet", test_data=root / "cifar10/test.parquet")
     if name in ("digit-domains", "noisy-digits"):
         return task_from_table(root / DIGIT_DOMAINS)
+    if name == "numerals":
+        return task_from_table(root / "numerals.parquet")
     if name == "adult":
         return task_from_table(
             root / "adult_train.csv",

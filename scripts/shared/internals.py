@@ -1,4 +1,4 @@
-"""The three measurements that reach into a running episode, which the public API keeps closed."""
+"""The measurements that reach into a running episode, which the public API keeps closed."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -8,6 +8,8 @@ import numpy as np
 from scipy.stats import spearmanr
 
 from adc_gym import Rambo
+from adc_gym.agents import make_agent
+from adc_gym.experiments.loop import AgentRun, play
 from adc_gym.experiments.pool_run import PoolEpisode
 from adc_gym.learners.reading import candidates_of
 from adc_gym.picking.candidates import apply_picker, get_picker
@@ -17,6 +19,15 @@ from adc_gym.tasks.task import Task
 
 NUM_CHECKED_SUBSETS = 12
 CHECKED_SHARE = 0.6
+
+
+def final_scores(task: Task, agent: str, seed: int, **settings: Any) -> np.ndarray:
+    """Each source's test score after the episode that `adc_gym.run` plays, without the cost of its learning curve."""
+    player = make_agent(agent)
+    env = AgentRun(agent, agent, seed, settings, retrain=False).make_env(task, player)
+    for _ in play(env, player, seed):
+        pass
+    return env.test_scores()
 
 
 def buy_without_training(env: gymnasium.Env, source: int, count: int) -> None:

@@ -24,7 +24,7 @@ _BOOSTING = partial(HistGradientBoostingRegressor, min_samples_leaf=5)
 
 @dataclass(frozen=True)
 class SuiteSet:
-    """`metric` is what the rival is scored by, and what the defaults must choose by themselves."""
+    """One Parquet file with the columns `label`, `source` and `split`, beside its inputs."""
 
     name: str
     budget: int
