@@ -46,6 +46,9 @@ def write_tables(root, rng):
     digits["split"] = np.where(np.arange(count) < 180, "train", "test")
     digits.to_parquet(root / "digit_domains.parquet")
 
+    covertype = digits.assign(source=digits["source"].replace("usps", "rawah"))
+    covertype.to_parquet(root / "covertype.parquet")
+
     adult = pd.DataFrame({"age": size, "race": rng.choice(["A", "B"], count), "sex": sex})
     adult["income"] = np.where(size > 0, ">50K", "<=50K")
     adult[:180].to_csv(root / "adult_train.csv", index=False)

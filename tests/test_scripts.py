@@ -117,52 +117,50 @@ def test_a_command_in_its_own_process_is_measured_or_stops_the_script():
 def test_benchmarks_ablation(run):
     printed = run(f"noisy-digits --rules trusting,default --budget 6 --updates 4 {ONE_SEED}")
     assert re.search(rf"equal under trusting: worst {SCORE}, mean {SCORE}; labels \[2.0, 2.0, 2.0\]", printed)
-    assert re.search(rf"default under default: .*retrained_worst {SCORE}", printed)
+    assert re.search(rf"optimistic under default: .*retrained_worst {SCORE}", printed)
 
 
-def test_benchmarks_default_method(run):
-    printed = run(f"digit-domains adult abalone --budget 8 --updates 4 {ONE_SEED}")
-    assert "digit-domains: default at 8 less equal at 16: " in printed
-    assert sorted(results("digit-domains-4")["labels"]) == [8, 8, 16]
-    assert len(results("adult-4").filter(like="labels:").columns) == 4
-    assert set(results("abalone-4")["metric"]) == {"RMSE"}
-
-
-@pytest.mark.filterwarnings("ignore::DeprecationWarning:pycocotools")
-def test_benchmarks_detection(run, untrained_timm):
-    options = f"traffic --image-size 64 --budget 6 {ONE_SEED}"
-    printed = run(f"{options} --agents equal --updates 8")
-    ours, theirs = re.search(r"ours and pycocotools: (\S+) (\S+)", printed).groups()
-    assert float(ours) > 0
-    assert float(ours) == pytest.approx(float(theirs), abs=0.01)
-    run(f"{options} --pool --updates 1")
-    assert results("traffic/pool")[["agent", "labels"]].to_numpy().tolist() == [["box-entropy", 6]]
+def test_benchmarks_label_efficiency(run):
+    line = "--sets covertype adult --scale 0.02 --seeds 1"
+    printed = run(line)
+    assert re.search(rf"covertype: rival {SCORE} with 48; ours .*ratio (about|at most|more than) [\d.]+", printed)
+    assert re.search(rf"covertype: rival {SCORE}; learner {SCORE}; items [+-]{SCORE}", printed)
+    assert re.search(rf"covertype, ambiguity: equal {SCORE}; default [+-]{SCORE}", printed)
+    assert re.search(rf"adult, default: worst {SCORE}", printed)
+    kept = Path("adc-results/benchmarks/label-efficiency/runs.csv").read_text()
+    assert run(line) == printed
+    assert Path("adc-results/benchmarks/label-efficiency/runs.csv").read_text() == kept
 
 
 def test_benchmarks_evaluate_ppo(run):
     printed = run(f"--tasks 2 --tuning-tasks 1 --sources 3 --transfer --budget 12 --updates 2 {ONE_SEED}")
     assert re.search(r"3 sources: ppo [\d.]+ ± [\d.]+, UCB with C = [\d.]+ [\d.]+ ±", printed)
-    assert set(results("ppo-transfer")["agent"]) == {"equal", "ucb", "default", "ppo"}
+    assert set(results("ppo-transfer")["agent"]) == {"equal", "ucb", "optimistic", "ppo"}
 
 
-def test_benchmarks_headline_plot(run, monkeypatch):
-    monkeypatch.setattr("scripts.shared.curves.MULTIPLES_OF_BUDGET", {"default": [1, 1.2], "equal": [1]})
-    run(f"--budget 10 --updates 2 {ONE_SEED}")
+def test_benchmarks_headline_plot(run):
+    rows = [
+        {"task": "pacs", "method": method, "budget": budget, "seed": seed, "worst": budget / 300 + seed / 50}
+        for method in ("default", "scikit-learn")
+        for budget in (50, 100, 200)
+        for seed in range(2)
+    ]
+    pd.DataFrame(rows).to_csv("runs.csv")
+    run("--runs runs.csv --sets pacs")
     assert is_drawn("headline.png")
-    assert sorted(results("fashion-mnist-2")["labels"]) == [10, 10, 12]
 
 
 def test_benchmarks_pickers_in_sources(run):
-    printed = run(f"--budget 6 --updates 3 --agents equal,default {ONE_SEED}")
+    printed = run(f"--budget 6 --updates 3 --agents equal,optimistic {ONE_SEED}")
     tried = re.findall(rf"validation, ([\w-]+): {SCORE}", printed)
     assert set(tried) == set(builtin_names("picker")) - {"box-entropy"}
     assert results("pickers/best")["picker"].item() in tried
 
 
 def test_benchmarks_rivals(run, monkeypatch):
-    monkeypatch.setattr("scripts.shared.curves.MULTIPLES_OF_BUDGET", {"default": [0.5, 1], "equal": [1]})
+    monkeypatch.setattr("scripts.shared.curves.MULTIPLES_OF_BUDGET", {"optimistic": [0.5, 1], "equal": [1]})
     printed = run(f"digit-domains --rivals ucb --budget 6 --updates 3 {ONE_SEED}")
-    assert re.search(rf"ucb {{'bound': [\d.]+}} under \S+: worst {SCORE}; default leads by .* of its labels", printed)
+    assert re.search(rf"ucb {{'bound': [\d.]+}} under \S+: worst {SCORE}; ours leads by .* of its labels", printed)
     for name, grid in import_module("scripts.benchmarks.rivals").GRIDS.items():
         assert all(resolve("agent", name)(**constants) for constants in grid)
 
@@ -176,7 +174,7 @@ def test_paper_cifar10(run):
     run(f"--parts pool ours --budget 10 --updates 1 --rounds 1 {ONE_SEED}")
     run(f"--parts paper --budget 96 --updates 2 {ONE_SEED}")
     assert results("paper-cifar10-1/pool")["labels"].tolist() == [10] * 6
-    assert set(results("paper-cifar10-1/ours")["agent"]) == {"equal", "default"}
+    assert set(results("paper-cifar10-1/ours")["agent"]) == {"equal", "optimistic"}
     assert results("paper-cifar10-2/paper")["update"].tolist() == ["paper-adam"] * 3
 
 
@@ -227,7 +225,7 @@ def test_speed_env(run):
     assert names == ["one env / CartPole", "256 envs / CartPole", "step with 180 items / with 90"]
 
 
-@pytest.mark.parametrize("agent", ["ucb", "default"])
+@pytest.mark.parametrize("agent", ["ucb", "optimistic"])
 def test_speed_episode(run, agent):
     printed = run(f"--agent {agent} --rounds 44 --repeats 1")
     assert re.search(r"plain loop .* 88 labels\), ours .* 88 labels, \d+ updates", printed)

@@ -72,13 +72,16 @@ _DEFAULT = UpdateRule(
     robust=True,
     average="recent",
 )
+_MIXED = replace(
+    _DEFAULT, name="mixed", optimiser="adam", weight_decay=1e-4, augment="auto-mirror", smoothing=0.0, robust=False
+)
 REFIT = UpdateRule(name="refit", mixture="collection")  # Stands for the rule of a model that takes no gradient steps.
 RULES = {
     rule.name: rule
     for rule in [
         _DEFAULT,
         replace(_DEFAULT, name="group-dro", mixture="dro"),
-        replace(_DEFAULT, name="mixed", optimiser="adam", weight_decay=1e-4, smoothing=0.0, robust=False),
+        _MIXED,
         _OGD,
         replace(_OGD, name="smoothed-ogd", window=8),
         UpdateRule(name="paper-adam", optimiser="adam", weight_decay=1e-4, weights="last"),

@@ -9,7 +9,7 @@ import adc_gym
 from adc_gym.experiments.statistics import interval
 from adc_gym.learners.rules import RULES
 from scripts.shared.arguments import add_run_size, make_parser, names, run_options
-from scripts.shared.datasets import load
+from scripts.shared.datasets import load, plain
 
 CHOICES = RULES | {"trusting": replace(RULES["default"], name="trusting", robust=False)}
 
@@ -21,12 +21,12 @@ def main(argv: list[str] | None = None) -> None:
     add_run_size(parser, budget=1000, updates=1000)
     arguments = parser.parse_args(argv)
 
-    task = load(arguments.task, arguments.data_dir)
+    task = plain(load(arguments.task, arguments.data_dir))
     out = arguments.out / f"{task.name}-{arguments.updates}-ablation"
     for rule in arguments.rules:
         comparison = adc_gym.compare(
             task,
-            ["equal", "default"],
+            ["equal", "optimistic"],
             update=CHOICES[rule],
             retrain=rule == "default",
             out=out / rule,

@@ -14,7 +14,7 @@ from adc_gym.agents.ppo import WEIGHTS, Ppo
 from adc_gym.agents.ucb import Ucb
 from adc_gym.experiments.statistics import interval
 from scripts.shared.arguments import add_run_size, make_parser, run_options
-from scripts.shared.datasets import load
+from scripts.shared.datasets import load, plain
 
 BOUNDS = [0.5, 0.75, 1, 1.25, 1.5, 2, 3]
 FIRST_TUNING_SEED = 10_000
@@ -55,8 +55,8 @@ def main(argv: list[str] | None = None) -> None:
     for num_sources in arguments.sources:
         report(num_sources, arguments)
     if arguments.transfer:
-        task = load("fashion-mnist", arguments.data_dir)
-        agents = {"equal": "equal", "ucb": "ucb", "default": "default", "ppo": partial(Ppo, arguments.weights)}
+        task = plain(load("fashion-mnist", arguments.data_dir))
+        agents = {"equal": "equal", "ucb": "ucb", "optimistic": "optimistic", "ppo": partial(Ppo, arguments.weights)}
         print(adc_gym.compare(task, agents, out=arguments.out / "ppo-transfer", **run_options(arguments)))
 
 

@@ -1,34 +1,41 @@
-"""The README's plot: worst-source accuracy against labels, from complete runs of 1,000 updates."""
+"""The README's plot: worst-source score against labels, from the runs that `label_efficiency` has kept."""
 
+import argparse
 from pathlib import Path
 
-from adc_gym.experiments.plots import draw_band, figure
-from scripts.shared.arguments import add_run_size, make_parser
-from scripts.shared.curves import BUDGET, UPDATES, label_curves
-from scripts.shared.datasets import load
+import pandas as pd
 
-TITLES = {"fashion-mnist": "Fashion-MNIST: worst of 10 classes", "digit-domains": "Digits: worst of 3 domains"}
-LEGEND = {"default": "adc-gym's default", "equal": "equal split, same training"}
-PANEL_INCHES = (4.6, 3.3)
+from adc_gym.experiments.plots import draw_band, figure
+from scripts.shared.arguments import RESULTS
+
+TITLES = {
+    "pacs": "Pictures: worst of 4 styles",
+    "masakhanews": "News: worst of 16 languages",
+    "covertype": "Forest plots: worst of 4 areas",
+}
+LEGEND = {"default": "adc-gym, default settings", "scikit-learn": "scikit-learn, best of margin and equal sampling"}
+PANEL_INCHES = (4.2, 3.3)
 
 
 def main(argv: list[str] | None = None) -> None:
-    parser = make_parser(__doc__)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--runs", type=Path, default=RESULTS / "label-efficiency/runs.csv")
+    parser.add_argument("--sets", nargs="+", choices=TITLES, default=list(TITLES))
     parser.add_argument("--plot", type=Path, default=Path("headline.png"))
-    add_run_size(parser, budget=BUDGET, updates=UPDATES)
     arguments = parser.parse_args(argv)
+    all_runs = pd.read_csv(arguments.runs)
 
-    with figure(arguments.plot, len(TITLES), PANEL_INCHES) as panels:
-        for axes, name in zip(panels, TITLES, strict=True):
-            runs = label_curves(load(name, arguments.data_dir), arguments)
-            for agent, label in LEGEND.items():
-                draw_band(axes, runs[runs["agent"] == agent], along="budget", x="spent", y="worst", label=label)
-            budgets = sorted(set(runs["budget"]))
+    with figure(arguments.plot, len(arguments.sets), PANEL_INCHES) as panels:
+        for axes, name in zip(panels, arguments.sets, strict=True):
+            runs = all_runs[all_runs["task"] == name].assign(spent=all_runs["budget"])
+            for method, label in LEGEND.items():
+                draw_band(axes, runs[runs["method"] == method], along="budget", x="spent", y="worst", label=label)
+            budgets = sorted(set(runs[runs["method"] == "scikit-learn"]["budget"]))[::2]
             axes.set(title=TITLES[name], xlabel="labels bought", ylabel="worst source's test accuracy", xscale="log")
             axes.set_xticks(budgets, [f"{budget:,.0f}" for budget in budgets])
             axes.minorticks_off()
             axes.grid(alpha=0.25)
-        panels[0].legend(loc="lower right")
+        panels[0].legend(loc="lower right", fontsize="small")
 
 
 if __name__ == "__main__":

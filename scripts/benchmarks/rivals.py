@@ -1,4 +1,4 @@
-"""How many labels the default method needs to match each rival, with the rivals tuned first.
+"""How many labels the `optimistic` agent needs to match each rival, with the rivals tuned first.
 
 Each rival's constant and update rule are chosen on a validation split at seeds 100 and 101. It then
 runs on the test split with 1,000 labels. Every run has the same model and 1,000 updates.
@@ -21,7 +21,7 @@ from adc_gym.names import resolve
 from adc_gym.tasks.task import Task
 from scripts.shared.arguments import add_run_size, make_parser, names, run_options
 from scripts.shared.curves import BUDGET, UPDATES, label_curves
-from scripts.shared.datasets import TUNING_SEEDS, load
+from scripts.shared.datasets import TUNING_SEEDS, load, plain
 
 GRIDS = {
     "equal": [{}],
@@ -50,7 +50,7 @@ class Rival:
 
 def tuned_rivals(arguments: argparse.Namespace) -> Iterator[Rival]:
     """Each rival with its best constants and rule. The step of group DRO is chosen once, with `equal`."""
-    task = load(arguments.task, arguments.data_dir, validation=True)
+    task = plain(load(arguments.task, arguments.data_dir, validation=True))
     out = arguments.out / f"{arguments.task}-{arguments.updates}-tuning"
     options = run_options(arguments) | {"seeds": TUNING_SEEDS}
 
@@ -70,10 +70,10 @@ def main(argv: list[str] | None = None) -> None:
     add_run_size(parser, budget=BUDGET, updates=UPDATES)
     arguments = parser.parse_args(argv)
 
-    task = load(arguments.task, arguments.data_dir)
+    task = plain(load(arguments.task, arguments.data_dir))
     curves = label_curves(task, arguments)
     print(curves.pivot_table("worst", index="budget", columns="agent").round(3), flush=True)
-    our_curve = curves[curves["agent"] == "default"]
+    our_curve = curves[curves["agent"] == "optimistic"]
     ours = our_curve[our_curve["budget"] == arguments.budget].set_index("seed")["worst"]
 
     out = arguments.out / f"{arguments.task}-{arguments.updates}-rivals"
@@ -82,7 +82,7 @@ def main(argv: list[str] | None = None) -> None:
         lead = interval((ours - theirs).dropna())
         bound, labels = spending_to_reach(our_curve, theirs.mean(), sign=1)
         print(
-            f"{rival.name} {rival.constants} under {rival.rule.name}: worst {interval(theirs):.3f}; default leads by "
+            f"{rival.name} {rival.constants} under {rival.rule.name}: worst {interval(theirs):.3f}; ours leads by "
             f"{lead:+.3f} ({verdict(lead, sign=1)}) and needs {bound} {labels / arguments.budget:.2f} of its labels",
             flush=True,
         )

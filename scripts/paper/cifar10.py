@@ -9,15 +9,14 @@ from dataclasses import replace
 
 import adc_gym
 from adc_gym.learners.rules import RULES
-from adc_gym.tasks.models import image_model
 from scripts.shared.arguments import add_run_size, make_parser, run_options
-from scripts.shared.datasets import load
+from scripts.shared.datasets import load, plain
 
 POOL_METHODS = ["random", "least-confidence", "entropy", "bald", "dbal", "badge"]
 POOL_RULE = replace(RULES["paper-adam"], name="adam", mixture="collection", augment="auto-mirror")
 PAPER_AGENTS = ["random", "epsilon-greedy", "ucb"]
 PAPER_SETTINGS = {"update": "paper-adam", "augment": "auto-mirror", "purchase_size": 32, "subset_size": 32}
-OUR_AGENTS = ["equal", "default"]
+OUR_AGENTS = ["equal", "optimistic"]
 PARTS = ["pool", "paper", "ours"]
 
 
@@ -28,9 +27,8 @@ def main(argv: list[str] | None = None) -> None:
     add_run_size(parser, budget=10_000, updates=20_000)
     arguments = parser.parse_args(argv)
 
-    task = load("cifar10", arguments.data_dir)
-    shallow = image_model("shallow-cnn", task.model.arguments["shape"], len(task.classes))
-    model = replace(task.model, arguments=shallow.arguments | {"batch_norm": False})
+    task = plain(load("cifar10", arguments.data_dir))
+    model = replace(task.model, arguments=task.model.arguments | {"batch_norm": False})
     task = replace(task, model=model)
     for part in arguments.parts:
         options = run_options(arguments) | {"out": arguments.out / f"paper-cifar10-{arguments.updates}" / part}

@@ -19,7 +19,7 @@ from adc_gym.experiments.statistics import interval
 from adc_gym.rambo.utility import Parts
 from adc_gym.tasks.task import Task
 from scripts.shared.arguments import make_parser
-from scripts.shared.datasets import load
+from scripts.shared.datasets import load, plain
 from scripts.shared.internals import SharedRound
 
 # k and B. The poster's caption gives B = 5,000 throughout, which does not fit its accuracies at k = 200.
@@ -105,7 +105,7 @@ def main(argv: list[str] | None = None) -> None:
     arguments = parser.parse_args(argv)
     arguments.sizes = arguments.sizes or SIZES[arguments.task]
 
-    task = load(arguments.task, arguments.data_dir)
+    task = plain(load(arguments.task, arguments.data_dir))
     jobs = [joblib.delayed(one_seed)(task, arguments, seed) for seed in range(arguments.seeds)]
     rows_by_seed = joblib.Parallel(arguments.workers or -1)(jobs)
     table = with_gains(pd.DataFrame([row for rows in rows_by_seed for row in rows]))

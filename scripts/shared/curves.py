@@ -1,4 +1,4 @@
-"""Worst-source score against labels. The README's plot and the table of rivals share these runs."""
+"""Worst-source score against labels."""
 
 import argparse
 
@@ -10,7 +10,7 @@ from scripts.shared.arguments import run_options
 
 BUDGET = 1000
 UPDATES = 1000
-MULTIPLES_OF_BUDGET = {"default": [1 / 8, 1 / 4, 1 / 2, 1, 2], "equal": [1 / 4, 1 / 2, 1, 2]}
+MULTIPLES_OF_BUDGET = {"optimistic": [1 / 8, 1 / 4, 1 / 2, 1, 2], "equal": [1 / 4, 1 / 2, 1, 2]}
 
 
 def label_curves(task: Task, arguments: argparse.Namespace) -> pd.DataFrame:

@@ -8,6 +8,7 @@ import pandas as pd
 
 from adc_gym import load_task, task_from_boxes, task_from_table
 from adc_gym.data.vision import data_root
+from adc_gym.tasks.models import Architecture, image_model
 from adc_gym.tasks.task import Task
 
 DIGIT_DOMAINS = "digit_domains.parquet"
@@ -32,6 +33,15 @@ def load(name: str, data_dir: Path | None, *, validation: bool = False, image_si
     if name == "noisy-digits":
         task = _with_noise(task, "usps")
     return replace(task, name=name)
+
+
+def plain(task: Task) -> Task:
+    """With the shallow CNN, the papers' augmentation and random items. Studies of one part keep the others so."""
+    defaults = {**task.defaults, "picker": "random"}
+    if not isinstance(task.model, Architecture) or task.model.builder != "cnn":
+        return replace(task.with_network(), defaults=defaults)
+    model = image_model("shallow-cnn", task.model.arguments["shape"], len(task.classes))
+    return replace(task, model=model, defaults=defaults | {"augment": "auto-mirror"})
 
 
 def _read(name: str, root: Path, image_size: int | None) -> Task:

@@ -14,7 +14,7 @@ from adc_gym.core.devices import bfloat16_is_faster
 from adc_gym.data.vision import data_root
 from scripts.speed import plain_loop
 
-PLAIN_RULES = {"ucb": "ucb", "default": "random"}  # What each of our agents is timed against.
+PLAIN_RULES = {"ucb": "ucb", "optimistic": "random"}  # What each of our agents is timed against.
 
 
 def our_settings(agent: str, rounds: int) -> dict[str, object]:
@@ -22,7 +22,7 @@ def our_settings(agent: str, rounds: int) -> dict[str, object]:
     budget = rounds // plain_loop.BUY_EVERY * plain_loop.PURCHASE_SIZE
     if agent == "ucb":
         return {"protocol": "paper", "budget": budget, "steps": rounds}
-    return {"budget": budget, "updates": rounds}
+    return {"budget": budget, "updates": rounds, "picker": "random", "augment": "auto-mirror"}
 
 
 def main(argv: list[str] | None = None) -> None:
