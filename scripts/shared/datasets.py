@@ -8,6 +8,7 @@ import pandas as pd
 
 from adc_gym import load_task, task_from_boxes, task_from_table
 from adc_gym.data.vision import data_root
+from adc_gym.tasks.models import Architecture, image_model
 from adc_gym.tasks.task import Task
 
 DIGIT_DOMAINS = "digit_domains.parquet"
@@ -34,11 +35,22 @@ def load(name: str, data_dir: Path | None, *, validation: bool = False, image_si
     return replace(task, name=name)
 
 
+def plain(task: Task) -> Task:
+    """With the shallow CNN, the papers' augmentation and random items. Studies of one part keep the others so."""
+    defaults = {**task.defaults, "picker": "random"}
+    if not isinstance(task.model, Architecture) or task.model.builder != "cnn":
+        return replace(task.with_network(), defaults=defaults)
+    model = image_model("shallow-cnn", task.model.arguments["shape"], len(task.classes))
+    return replace(task, model=model, defaults=defaults | {"augment": "auto-mirror"})
+
+
 def _read(name: str, root: Path, image_size: int | None) -> Task:
     if name == "cifar10" and (root / "cifar10/train.parquet").exists():
         return task_from_table(root / "cifar10/train.parquet", test_data=root / "cifar10/test.parquet")
     if name in ("digit-domains", "noisy-digits"):
         return task_from_table(root / DIGIT_DOMAINS)
+    if name == "numerals":
+        return task_from_table(root / "numerals.parquet")
     if name == "adult":
         return task_from_table(
             root / "adult_train.csv",
