@@ -2,6 +2,8 @@
 
 import re
 import warnings
+from collections import Counter
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -11,6 +13,7 @@ import pandas as pd
 from pandas.api.types import is_bool_dtype, is_float_dtype, is_numeric_dtype
 from pandas.tseries.api import guess_datetime_format
 
+from adc_gym.data.spelling import find_values, usual_spellings
 from adc_gym.data.tables import Table
 from adc_gym.errors import InputError
 
@@ -38,15 +41,38 @@ def to_text(column: pd.Series) -> pd.Series:
 
 
 def to_codes(column: pd.Series) -> tuple[np.ndarray, list[str]]:
-    """Each cell's index into the column's names, which are in natural order; -1 where it is missing."""
+    """Each cell's index into the column's names, which are in natural order; -1 where it is missing.
+
+    A value that is spelt in several ways has one name, the most common.
+    """
+    codes, values = _factorized(column)
+    counts: Counter[str] = Counter()
+    for value, count in zip(values, np.bincount(codes + 1)[1:].tolist(), strict=True):
+        counts[value] += count
+    del counts[""]
+    usual = usual_spellings(counts)
+    names = sorted(set(usual.values()), key=natural_order)
+    indices = {name: index for index, name in enumerate(names)}
+    return _recoded(codes, [indices[usual[value]] if value else -1 for value in values]), names
+
+
+def to_known_codes(column: pd.Series, known: Sequence[str]) -> np.ndarray:
+    """Each cell's index into `known`, however it is spelt; -1 where it is missing or not there."""
+    codes, values = _factorized(column)
+    return _recoded(codes, find_values(values, known))
+
+
+def _factorized(column: pd.Series) -> tuple[np.ndarray, list[str]]:
+    """Each cell's index into the distinct cells, and those as text, which is empty where they are missing."""
     codes, distinct = pd.factorize(column)
     text = to_text(pd.Series(distinct))
     if text.dropna().str.fullmatch(r"-?\d+([.,]0{1,2})?").all():  # A spreadsheet may write 1 as 1.0.
         text = text.str.replace(r"[.,]0+$", "", regex=True)
-    names = sorted(set(text.dropna()), key=natural_order)
-    distinct_codes = pd.Index(names).get_indexer(text)
-    # `factorize` gives a missing cell the code -1, which picks the entry appended here.
-    return np.append(distinct_codes, -1)[codes], names
+    return codes, text.fillna("").tolist()
+
+
+def _recoded(codes: np.ndarray, new_codes: list[int]) -> np.ndarray:
+    return np.array([*new_codes, -1])[codes]  # `factorize` gives a missing cell the code -1, which picks the last.
 
 
 def natural_order(name: str) -> list[tuple[int, str]]:

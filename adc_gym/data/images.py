@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from PIL import ExifTags, Image, ImageOps
 
-from adc_gym.data.tables import Table
+from adc_gym.data.tables import SPLIT_NAMES, Table
 from adc_gym.errors import InputError
 
 MAX_IMAGES = 2_000_000
@@ -19,11 +19,6 @@ SUFFIXES = (".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".
 _UNREADABLE = (OSError, SyntaxError, ValueError, Image.DecompressionBombError)
 _SIDEWAYS_ORIENTATIONS = (5, 6, 7, 8)  # The EXIF values that swap width and height.
 _16_TO_8_BITS = 65535 // 255
-SPLIT_NAMES = {
-    **dict.fromkeys(["train", "training", "pool"], "train"),
-    **dict.fromkeys(["val", "valid", "validation", "dev"], "validation"),
-    **dict.fromkeys(["test", "testing"], "test"),
-}
 
 
 def is_image_cell(cell: Any) -> bool:

@@ -7,8 +7,7 @@ import numpy as np
 import pandas as pd
 
 from adc_gym.data.cells import missing_labels, share_of_numbers, to_codes, to_numbers, to_text
-from adc_gym.data.images import SPLIT_NAMES
-from adc_gym.data.tables import Data, Table, listed, read_table
+from adc_gym.data.tables import SPLIT_NAMES, Data, Table, listed, read_table
 from adc_gym.errors import InputError
 
 MAX_SOURCES = 1000
