@@ -96,7 +96,7 @@ def test_image_arrays_get_a_cnn_in_any_usual_layout(shape):
     [
         ((X, Y[:5], SOURCES), {}, "300 inputs, 5 labels and 300 sources"),
         ((X.astype(str), Y, SOURCES), {}, "must be numbers"),
-        ((X, np.where(Y, np.nan, 1.5), SOURCES), {}, "not a finite number"),
+        ((X, np.where(Y, np.inf, 1.5), SOURCES), {}, "not a finite number"),
         ((X, Y, [None] * 300), {}, "item 0 has no source"),
         ((X, Y, SOURCES), {"loss": nn.CrossEntropyLoss()}, "reduction='none'"),
         ((X, Y, SOURCES), {"model": nn.Linear(5, 2)}, r"batch of shape \(\d+, 4\)"),

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.utils.data import TensorDataset
 from torchvision.transforms.functional import pil_to_tensor
 
-from adc_gym.data.arrays import Key, LazyRows, Part, field_of, in_native_order, pack, refuse_infinite
+from adc_gym.data.arrays import InputForm, Key, LazyRows, Part, field_of, in_native_order, pack, refuse_infinite
 from adc_gym.data.split import as_tensor
 from adc_gym.data.tables import listed
 from adc_gym.errors import InputError
@@ -21,7 +21,7 @@ _BOX_NAMES = {"boxes", "bbox", "bboxes", "bndbox", "annotation", "objects"}
 _TARGETS_CHECKED = 50
 
 
-def is_dataset(data: Any) -> bool:
+def _is_dataset(data: Any) -> bool:
     is_records = isinstance(data, list) and bool(data) and isinstance(data[0], Mapping)
     return is_records or isinstance(data, torch.utils.data.Dataset) or hasattr(data, "with_format")
 
@@ -131,6 +131,13 @@ class DatasetInputs(LazyRows):
         rows = pack(batches, self.parts) if len(batches) > 1 else batches[0]
         refuse_infinite(rows, ids)
         return rows if rows.ndim > 1 else rows[:, None]
+
+
+def read_inputs(data: Any, form: InputForm) -> Any:
+    """New inputs, as arrays or as a Dataset, for a model that was trained on inputs of this form."""
+    if _is_dataset(data):
+        return DatasetInputs(data, [part.key for part in form.parts] or [0])
+    return form.read(data)
 
 
 def _stack(values: Sequence[Any]) -> Tensor:

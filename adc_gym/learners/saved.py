@@ -16,8 +16,11 @@ from adc_gym.core.devices import choose_device
 from adc_gym.core.randomness import PrivateRandomness
 from adc_gym.core.state import Unstorable
 from adc_gym.core.storage import from_bytes, to_bytes
+from adc_gym.data.arrays import InputForm
+from adc_gym.data.datasets import read_inputs
 from adc_gym.data.encoders import ColumnEncoder, as_table, encoder_from_json, encoder_to_json
 from adc_gym.data.images import ImageColumn
+from adc_gym.data.label_sets import MULTI_LABEL, decode_rows
 from adc_gym.data.questions import QuestionEncoder
 from adc_gym.data.split import Split
 from adc_gym.data.tables import Table
@@ -33,6 +36,7 @@ from adc_gym.tasks.detection.objective import Detection
 from adc_gym.tasks.detection.scores import CONFIDENT
 from adc_gym.tasks.metrics import as_logits
 from adc_gym.tasks.models import Architecture, ClosedForm, OwnEstimator, OwnLearner
+from adc_gym.tasks.multi_label import MultiLabel, multi_label_objective
 from adc_gym.tasks.objectives import Classification, Regression, objective_for
 from adc_gym.tasks.task import AnyTask
 
@@ -57,6 +61,7 @@ class TrainedModel:
         self.classes: list[str | int] | None = card["classes"]
         self._kind: str = card["kind"]
         self.encoder = card["encoder"] and encoder_from_json(card["encoder"])
+        self._input_form = InputForm.from_json(card.get("input_form", {}))
         with PrivateRandomness(0).active():
             self.predictor = _rebuild(card, from_bytes(files[WEIGHTS]), model, choose_device(device))
         self.module = self.predictor.module().eval()
@@ -85,7 +90,7 @@ class TrainedModel:
             rows: Any = data if isinstance(data, Table) else as_table(self.encoder, data, encoding)
             inputs = self.encoder.encode(rows, str(self.predictor.device))
         else:
-            rows = data if isinstance(data, torch.Tensor) else np.asarray(data)
+            rows = read_inputs(data, self._input_form)
             inputs = self.encoder.encode(rows, str(self.predictor.device)) if self.encoder else rows
         ids = np.arange(len(rows))
         return Split(inputs, ids, ids, ids)
@@ -99,6 +104,8 @@ class TrainedModel:
             return np.array(self.encoder.decode(outputs.long().numpy()))
         if self.classes is None:
             return (outputs.squeeze(1) if outputs.ndim == 2 else outputs).numpy()
+        if self._kind == MULTI_LABEL:
+            return decode_rows(outputs.numpy() > 0, self.classes)
         return np.array(self.classes)[as_logits(outputs).argmax(1).numpy()]
 
     def detect(self, data: Any, least_score: float = CONFIDENT) -> pd.DataFrame:
@@ -119,23 +126,29 @@ class TrainedModel:
 
     def predict_proba(self, data: Any, *, encoding: str | None = None) -> np.ndarray:
         """Class probabilities, shape (n, classes), in the order of `classes`."""
+        if self._kind == MULTI_LABEL:
+            return self.outputs(data, encoding=encoding).sigmoid().numpy()
         if self._kind != "classification":
             raise InputError("only a classifier has probabilities; use predict")
         return as_logits(self.outputs(data, encoding=encoding)).softmax(1).numpy()
 
 
 def _rebuild(card: Mapping[str, Any], state: Mapping[str, Any], own: Any, device: torch.device) -> Predictor:
-    objective_type = {"classification": Classification, "detection": Detection}.get(card["kind"], Regression)
-    objective = objective_type(classes=tuple(card["classes"] or ()))
+    objective_types = {"classification": Classification, MULTI_LABEL: MultiLabel, "detection": Detection}
+    objective: Any = objective_types.get(card["kind"], Regression)(classes=tuple(card["classes"] or ()))
     if card.get("metric"):
-        objective = objective_for(objective.classes, card["metric"])
+        make_objective = multi_label_objective if card["kind"] == MULTI_LABEL else objective_for
+        objective = make_objective(objective.classes, card["metric"])
+    if card.get("reads_probabilities"):
+        objective = replace(objective, reads_probabilities=True)
     model = _model_of(card, own)
     if hasattr(model, "learner"):
         recipe = Recipe(model, objective, get_rule("default"), device)
         learner = learner_class(model)(Collection(np.zeros(1, np.int64), device), recipe, 0, 0)
         learner.load_state_dict(state)
         return learner
-    network = model(pretrained=False) if own is None else replace(model, wrapper=card["wrapper"])()
+    parts = InputForm.from_json(card.get("input_form", {})).parts
+    network = model(pretrained=False) if own is None else replace(model, wrapper=card["wrapper"], parts=parts)()
     try:
         network.load_state_dict(state)
     except RuntimeError as error:
@@ -171,6 +184,8 @@ def model_files(task: AnyTask, learner: Learner) -> ModelFiles:
         "sizes": getattr(task.model, "sizes", {}),
         "rescale": getattr(task.model, "rescale", 0),
         "wrapper": getattr(task.model, "wrapper", None),
+        "reads_probabilities": getattr(learner.objective, "reads_probabilities", False),
+        "input_form": asdict(getattr(task, "input_form", InputForm())),
         "classes": task.classes,
         "encoder": task.encoder and encoder_to_json(task.encoder),
     }

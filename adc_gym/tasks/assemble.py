@@ -15,6 +15,7 @@ from adc_gym.money import to_units
 from adc_gym.tasks.choosing import choose_model, choose_network
 from adc_gym.tasks.metrics import Metric, usual_metric
 from adc_gym.tasks.models import IMAGE_MODELS, Architecture, ClosedForm
+from adc_gym.tasks.multi_label import MultiLabel, multi_label_objective
 from adc_gym.tasks.objectives import Classification, Objective, mean_loss, objective_for
 from adc_gym.tasks.options import HEAD, TaskOptions
 from adc_gym.tasks.task import AnyTask, Encoded, StandIn, Task, require_data
@@ -48,13 +49,14 @@ def assemble(
         raise InputError(f"classification needs 2 to {MAX_CLASSES:,} classes, but the labels are {listed(classes, 5)}")
     check_splits(pool, test, source_names)
     notes = list(notes)
-    if classes:
+    has_one_class = classes is not None and np.ndim(pool.labels) == 1
+    if classes and has_one_class:
         unseen = np.setdiff1d(test.labels[test.ids], pool.labels[pool.ids])
         if len(unseen):
             notes.append(f"Classes found only among the test items: {listed([classes[code] for code in unseen])}")
     prices = checked_prices(options.prices, source_names)
     pool = replace(pool, inputs=encoded.pool_inputs)
-    sources_are_labels = classes is not None and _one_label_per_source(pool)
+    sources_are_labels = has_one_class and _one_label_per_source(pool)
     model = choose_model(options, pool, encoded.encoder, classes or ())
     network = model
     stand_in = None
@@ -115,9 +117,10 @@ def customise(task: AnyTask, **changes: Any) -> AnyTask:
     if options.prices is not None:
         task = replace(task, prices=checked_prices(options.prices, task.source_names))
     if options.metric is not None:
-        if task.objective.kind not in ("classification", "regression"):
+        if task.objective.kind not in ("classification", "multi-label", "regression"):
             raise InputError(f"{task.objective.kind} is always scored by {task.metric.name}")
-        task = replace(task, objective=replace(task.objective, metric=objective_for(classes, options.metric).metric))
+        make_objective = multi_label_objective if isinstance(task.objective, MultiLabel) else objective_for
+        task = replace(task, objective=replace(task.objective, metric=make_objective(classes, options.metric).metric))
     if options.model is None:
         return task
     if options.backbone or not isinstance(task.objective, Classification):
@@ -152,15 +155,16 @@ def _paper_model(options: TaskOptions, model: Any) -> dict[str, Any]:
 
 
 def _objective(options: TaskOptions, pool: Split, classes: Sequence[Any], *, sources_are_labels: bool) -> Objective:
+    is_multi_label = bool(classes) and np.ndim(pool.labels) > 1
     name = options.metric or ("accuracy" if classes else "rmse")
-    if options.metric is None and options.score is None and classes and not sources_are_labels:
+    if options.metric is None and options.score is None and classes and not (sources_are_labels or is_multi_label):
         name = usual_metric(np.asarray(pool.labels[pool.ids]), pool.sources)
-    objective = objective_for(classes, name)
+    objective = multi_label_objective(classes, options.metric) if is_multi_label else objective_for(classes, name)
     if options.loss is not None:
         objective = replace(objective, loss=options.loss)
         if not classes and options.metric is None:
             objective = replace(objective, metric=Metric("loss", partial(mean_loss, options.loss), False))
     if options.score is not None:
         name = getattr(options.score, "__name__", "score").replace("<lambda>", "score")
-        objective = replace(objective, metric=Metric(name, options.score, options.higher_is_better))
+        objective = replace(objective, metric=Metric(name, options.score, options.higher_is_better, is_own=True))
     return objective

@@ -202,7 +202,7 @@ class OwnModel:
             raise InputError(f"the model factory must return a torch.nn.Module, not {type(made).__name__}")
         model = copy.deepcopy(made)  # A factory may hand out the same layers every time.
         model = resolve_name(_BUILDERS[self.wrapper])(model) if self.wrapper else model
-        model = SeveralInputs(model, self.parts) if self.parts else model
+        model = SeveralInputs(model, self.parts) if len(self.parts) > 1 else model
         return nn.Sequential(model, Rescale(self.rescale, optional=True)) if self.rescale else model
 
 

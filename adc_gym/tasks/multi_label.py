@@ -94,7 +94,7 @@ def closest_call(probabilities: Tensor) -> Tensor:
 class MultiLabel(WithLogits):
     """Labels are rows of 0 and 1, shape (n, classes). The model gives an item every class whose logit is above 0."""
 
-    metric: Metric = _METRICS[USUAL_METRIC]
+    metric: Metric = _METRICS["accuracy"]
     loss: Loss = binary_cross_entropy
 
     kind = "multi-label"
