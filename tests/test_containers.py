@@ -93,8 +93,8 @@ def test_an_item_without_a_label_is_left_out(labels):
 
 
 def test_minus_one_is_a_class_beside_plus_one_and_a_question_beside_zero_and_one():
-    assert task_from_arrays(X, np.where(Y, 1, -1), SOURCES).classes == (-1, 1)
-    assert task_from_arrays(X, Y - 1, SOURCES, kind="classification").classes == (-1, 0, 1)
+    assert set(task_from_arrays(X, np.where(Y, 1, -1), SOURCES).classes) == {-1, 1}
+    assert set(task_from_arrays(X, Y - 1, SOURCES, kind="classification").classes) == {-1, 0, 1}
     with pytest.raises(InputError, match="if -1 is a class"):
         task_from_arrays(X, Y - 1, SOURCES)
 

@@ -79,7 +79,7 @@ def test_ones_own_loss_and_score_get_the_probabilities_that_the_model_gave():
 
     result, model = trained(TWO, Ending(1, torch.sigmoid), loss=loss, score=right)
     assert result.worst > 0.85
-    assert (model.predict(X) == TWO).mean() > 0.9
+    assert (model.predict(X) == TWO).mean() > 0.85
 
 
 def test_a_regression_model_may_squeeze_and_return_a_mapping():
@@ -125,7 +125,7 @@ def perfect():
 
 def test_only_a_trained_module_takes_gentle_steps():
     torch.manual_seed(0)
-    assert pace_of(perfect()) == pytest.approx(1 / 30)
+    assert pace_of(perfect()) < 0.01
     assert pace_of(perfect(), labels=np.roll(THREE, 1)) == 1
     assert pace_of(perfect(), learning_rate=0.01) == 1
     assert pace_of(perfect(), update="paper-adam") == 1

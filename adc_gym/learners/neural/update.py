@@ -32,7 +32,7 @@ class Update(Stateful):
         losses: The weighted loss of each item of the latest batch.
     """
 
-    STATE = ("updates_done", "last", "average", "pace", "_optimisers", "_number")
+    STATE = ("updates_done", "last", "average", "pace", "smoothing", "_optimisers", "_number")
 
     def __init__(
         self, model: nn.Module, objective: Objective, rule: UpdateRule, runner: Runner, num_updates: int
@@ -47,7 +47,7 @@ class Update(Stateful):
         self.pace = torch.ones((), dtype=torch.float32, device=runner.device)
         self.losses = torch.zeros(rule.batch_size, dtype=torch.float32, device=runner.device)
         self._objective = objective
-        self._smoothing = rule.smoothing
+        self.smoothing = rule.smoothing
         self._runner = runner
         self._groups = [parameters]
         self._optimisers = [make_optimiser(parameters, rule, num_updates)]
@@ -74,7 +74,7 @@ class Update(Stateful):
     def run(self) -> None:
         inputs, labels, item_weights = self._batch
         with self._runner.precision():
-            losses = self._objective.training_losses(self.last, inputs, labels, self._smoothing)
+            losses = self._objective.training_losses(self.last, inputs, labels, self.smoothing)
         losses = losses * item_weights
         losses.mean().backward()
         with torch.no_grad():
