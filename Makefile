@@ -4,7 +4,7 @@ BIN := .venv/bin
 .PHONY: demo test lint
 
 demo: .venv/installed
-	$(BIN)/adc compare --task digits
+	$(BIN)/adc compare --task scanned-digits --budget 400 --seeds 0,1,2,3
 
 test: .venv/installed-dev
 	$(BIN)/pytest --numprocesses 2
