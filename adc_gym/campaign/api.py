@@ -12,9 +12,10 @@ from adc_gym.campaign import configuration, recording
 from adc_gym.campaign.accounts import check_budget, set_prices
 from adc_gym.campaign.configuration import Setup
 from adc_gym.campaign.io import exports, image_folders, report, write_batch
-from adc_gym.campaign.io.insert_items import insert_items
+from adc_gym.campaign.io.insert_items import insert_items, insert_tests
 from adc_gym.campaign.io.read_labels import LabelReader
 from adc_gym.campaign.io.read_pool import ReadOptions, read_pool
+from adc_gym.campaign.io.read_tests import read_tests
 from adc_gym.campaign.items import fetch
 from adc_gym.campaign.status import Status, is_behind, kept_estimates
 from adc_gym.campaign.store import Store, transaction
@@ -35,7 +36,8 @@ class Receipt:
     """What a call changed. Printing it gives the notes.
 
     Attributes:
-        counts: For `add`, how many answers were `labelled`, `corrected`, `skipped`, `known`, `outdated` and `blank`.
+        counts: For `add`, how many answers were `labelled`, `corrected`, `skipped`, `known`, `outdated` and `blank`,
+            and how many `confirmed` a label or were `outvoted`.
         training_error: Why the model could not be trained. The labels are kept all the same.
     """
 
@@ -58,7 +60,7 @@ class Batch:
     notes: list[str]
 
     def __repr__(self) -> str:
-        width = max(map(len, self.counts))
+        width = max(map(len, self.counts), default=0)
         lines = [f"  {name:{width}} {count:5}  {self.reasons[name]}" for name, count in self.counts.items()]
         return "\n".join([f"Batch {self.number}: {len(self.items)} items", *lines, *self.notes])
 
@@ -84,6 +86,7 @@ class Campaign:
         data: Data,
         *,
         budget: float,
+        test_data: Data | None = None,
         kind: str | None = None,
         prices: Mapping[Any, float] | None = None,
         image_size: int | None = None,
@@ -94,20 +97,28 @@ class Campaign:
         """Start a campaign. Labels that `data` already has count towards the budget.
 
         Args:
-            **options: `classes`, `agent`, `picker`, `model`, `metric` and `updates`, and those of `ReadOptions`.
+            test_data: Labelled items to measure on. They are never trained on or charged.
+            **options: `classes`, `agent`, `picker`, `model`, `metric`, `target`, `updates`, and those of `ReadOptions`.
         """
         from adc_gym.campaign.encoding import with_defaults, with_encoder
 
         require_count("seed", seed, least=0)
         if kind is not None:
             require_choice("kind", kind, ["classification", "regression", "detection"])
-        reading = _take_read_options(options, ["classes", "agent", "picker", "model", "metric", "updates"])
+        reading = _take_read_options(options, ["classes", "agent", "picker", "model", "metric", "target", "updates"])
         inherited = {name: getattr(reading, name) for name in _INHERITED}
         setup = configuration.with_changes(
             Setup(kind or "", [], 0, seed=seed, reading=inherited), budget=budget, **options
         )
         pool = read_pool(data, setup, reading, Path(folder).expanduser())
+        tests = None
+        if test_data is not None:
+            is_decided = pool.setup.classes or pool.setup.kind != "classification"
+            so_far = pool.setup if is_decided else replace(pool.setup, kind=setup.kind)
+            tests = read_tests(test_data, so_far, reading, frozenset(pool.sources), Path(folder).expanduser())
+            pool = replace(pool, setup=tests.setup)
         configuration.check_classes(pool.setup)
+        configuration.check_target(pool.setup)
         pool = with_encoder(pool, image_size)
         pool = replace(pool, setup=with_defaults(pool.setup, pool.table, options.get("picker"), image_size, device))
         with transaction(Path(folder).expanduser(), create=True) as store:
@@ -115,6 +126,8 @@ class Campaign:
             store.setup = setup
             store.record("started", json.dumps({"budget": to_amount(setup.budget), "classes": setup.classes}))
             notes = insert_items(store, pool, reading.id_column, prices or {})
+            if tests:
+                notes += insert_tests(store, tests, reading.id_column)
             _check_learning(store)
         campaign = cls(folder, device=device)
         inputs = ", ".join(f"{name} ({kind})" for name, kind in setup.columns.items())
@@ -153,10 +166,11 @@ class Campaign:
                 new = replace(new, picker="random")  # Your own trainer gives no features.
             store.setup = new
             configuration.check_classes(new)
+            configuration.check_target(new)
             set_prices(store, prices or {})
             if changes.get("agent"):
                 store.set_fact("agent", None)
-            if changes.get("agent") or changes.get("metric"):
+            if changes.get("agent") or changes.get("metric") or new.target != old.target:
                 store.set_fact("estimates", None)
             retrain = any(
                 getattr(old, name) != getattr(new, name) for name in ("classes", "model", "metric", "updates")
@@ -167,22 +181,30 @@ class Campaign:
             if retrain or new.picker != old.picker:
                 _check_learning(store)
             check_budget(store)
-        return self._update_model(Receipt([])) if retrain else Receipt([])
+        return self._update_model(Receipt([])) if retrain or new.target != old.target else Receipt([])
 
     def next(
-        self, count: int, out: str | Path | None = None, *, format: str | None = None, scores: Data | None = None
+        self,
+        count: int = 0,
+        out: str | Path | None = None,
+        *,
+        format: str | None = None,
+        scores: Data | None = None,
+        recheck: int = 0,
     ) -> Batch:
         """Choose up to `count` items, and mark them as out for labelling.
 
         Args:
             out: A .csv, a .json for Label Studio or a .zip for CVAT.
             scores: From your own trainer: `item_id`, and `loss` or a column of probabilities per class.
+            recheck: How many of the labels most likely to be wrong go out again, besides the `count` new items.
         """
         from adc_gym.campaign.request import request
 
-        require_count("count", count)
+        require_count("recheck", recheck, least=0)
+        require_count("count", count, least=0 if recheck else 1)
         with write_batch.batch_writer(out, format) as write, transaction(self.folder, write=True) as store:
-            made = request(store, int(count), scores, self._device)
+            made = request(store, int(count), int(recheck), scores, self._device)
             notes = made.notes + write(store, made.items)
             items = fetch(store, sorted(made.items), images=False)
             table = write_batch.with_ids(store, items).assign(label=None)

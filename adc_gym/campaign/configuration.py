@@ -1,7 +1,9 @@
 """A campaign's settings, and how they may change."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from numbers import Real
 from typing import Any
 
 from adc_gym.campaign.labels import distinct_classes
@@ -23,6 +25,7 @@ class Setup:
         budget: In millionths.
         model: As for `--model`; `none` if the user trains their own. None is the network that suits the inputs.
         metric: As for `--metric`; `auto` until there are enough labels to choose one. None is the plainest.
+        target: The score that every source should reach.
         reading: The options that its tables were read with, which later ones inherit.
         columns: The kind of each input column.
         encoder: As in a model's card.
@@ -35,6 +38,7 @@ class Setup:
     picker: str = "random"
     model: str | None = None
     metric: str | None = None
+    target: float | None = None
     updates: int | None = None
     seed: int = 0
     reading: dict[str, Any] = field(default_factory=dict)
@@ -55,6 +59,7 @@ def with_changes(
     picker: str | None = None,
     model: str | None = None,
     metric: str | None = None,
+    target: float | None = None,
     updates: int | None = None,
 ) -> Setup:
     """Classes are only ever added, so that no label loses its meaning."""
@@ -75,8 +80,17 @@ def with_changes(
     if classes is not None:
         given = list(dict.fromkeys(str(name).strip() for name in classes))
         names = distinct_classes(given, setup.classes) if setup.classes else given
+    if target is not None:
+        if isinstance(target, bool) or not isinstance(target, Real) or not 0 < target < math.inf:
+            raise InputError(f"the target must be a score above 0, not {target!r}")
+        named["target"] = float(target)
     money = setup.budget if budget is None else to_units("budget", budget)
     return replace(setup, classes=names, budget=money, updates=updates or setup.updates, **named)
+
+
+def check_target(setup: Setup) -> None:
+    if setup.kind != "regression" and setup.target is not None and setup.target > 1:
+        raise InputError(f"scores lie between 0 and 1, so the target cannot be {setup.target:g}; write 90% as 0.9")
 
 
 def check_classes(setup: Setup) -> None:

@@ -1,6 +1,6 @@
 """Choosing the next batch: sources by the agent, items by the picker, and their scores before any training."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -42,7 +42,31 @@ class Request:
     notes: list[str]
 
 
-def request(store: Store, count: int, scores: Data | None, device: str | None) -> Request:
+def request(store: Store, count: int, num_rechecks: int, scores: Data | None, device: str | None) -> Request:
+    """Start a batch of `count` new items and `num_rechecks` labelled ones."""
+    rechecks = _doubtful(store, num_rechecks) if num_rechecks else []
+    if count:
+        made = _new_items(store, count, scores, device)
+    elif rechecks:
+        nothing = dict.fromkeys(store.source_names(), 0)
+        made = Request(store.insert_batch([], []), [], nothing, dict.fromkeys(nothing, "no new items asked for"), [])
+    else:
+        raise InputError("there is no label to re-check: the model has judged none that is not confirmed or out")
+    if not num_rechecks:
+        return made
+    recording.issue_rechecks(store, rechecks, made.batch)
+    note = f"{len(rechecks)} labelled items go out again to be re-checked, without their labels"
+    return replace(made, items=made.items + rechecks, notes=[*made.notes, note])
+
+
+def _doubtful(store: Store, count: int) -> list[int]:
+    from adc_gym.campaign.recheck import doubtful_items
+
+    out = store.rechecks("pending")
+    return [int(item) for item in doubtful_items(store, count + len(out)) if item not in out][:count]
+
+
+def _new_items(store: Store, count: int, scores: Data | None, device: str | None) -> Request:
     setup = store.setup
     own, notes = (None, []) if scores is None else read_scores(store, scores)
     estimates = _estimates(store, has_new_scores=scores is not None)

@@ -2,7 +2,7 @@
 
 import json
 import sqlite3
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import asdict
 from datetime import UTC, datetime
@@ -38,6 +38,22 @@ CREATE TABLE history (number INTEGER PRIMARY KEY, time TEXT NOT NULL, action TEX
 CREATE INDEX history_by_item ON history (item);
 CREATE TABLE model (name TEXT PRIMARY KEY, content BLOB NOT NULL)
 """
+# From format 1 to format 2. Format 1 kept every answer in the history, but not who gave it.
+_MIGRATION = """
+CREATE TABLE {database}.tests (item INTEGER PRIMARY KEY, label TEXT);
+CREATE TABLE {database}.rechecks (item INTEGER NOT NULL, batch INTEGER NOT NULL, state TEXT NOT NULL,
+    PRIMARY KEY (item, batch));
+CREATE TABLE {database}.answers (number INTEGER PRIMARY KEY, item INTEGER NOT NULL, labeller TEXT, label TEXT NOT NULL,
+    correction INTEGER NOT NULL, recheck INTEGER);
+CREATE INDEX {database}.answers_by_item ON answers (item);
+INSERT INTO answers SELECT NULL, item, NULL, label, action = 'corrected', NULL FROM history
+    WHERE action IN ('labelled', 'corrected') ORDER BY number
+"""
+_FOR_SALE = "number NOT IN (SELECT item FROM tests)"
+_OUT = (
+    "(SELECT item, batch FROM states WHERE state = 'pending' "
+    "UNION ALL SELECT item, batch FROM rechecks WHERE state = 'pending')"
+)
 
 
 class SourceRow(NamedTuple):
@@ -84,6 +100,22 @@ class StateRow(NamedTuple):
 class LabelRow(NamedTuple):
     item: int
     label: str
+
+
+class AnswerRow(NamedTuple):
+    """One answer to an item.
+
+    Attributes:
+        labeller: Empty if the file named nobody, and None if the answer was recorded in format 1.
+        correction: Whether it overrules the other answers.
+        recheck: The batch that asked for it, if the item had a label by then.
+    """
+
+    item: int
+    labeller: str | None
+    label: str
+    correction: bool
+    recheck: int | None
 
 
 class StateTotal(NamedTuple):
@@ -152,7 +184,13 @@ class Store:
     def create_tables(self) -> None:
         for statement in _SCHEMA.split(";"):
             self._execute(statement)
-        self._execute(f"PRAGMA user_version = {FORMAT}")
+        self.migrate("main")
+
+    def migrate(self, database: str) -> None:
+        """From format 1. In the database `main` that changes the file, and in `temp` it lasts for this transaction."""
+        for statement in _MIGRATION.format(database=database).split(";"):
+            self._execute(statement)
+        self._execute(f"PRAGMA {database}.user_version = {FORMAT}")
 
     # Facts
 
@@ -170,7 +208,6 @@ class Store:
     @setup.setter
     def setup(self, setup: Setup) -> None:
         self.set_fact("setup", asdict(setup))
-        self._execute(f"PRAGMA user_version = {FORMAT}")  # Format 2 has more settings, in the same tables.
 
     # Sources
 
@@ -193,7 +230,9 @@ class Store:
         return self._execute("UPDATE sources SET price = ? WHERE name = ?", (price, name)).rowcount > 0
 
     def update_source_sizes(self) -> None:
-        self._execute("UPDATE sources SET size = (SELECT count(*) FROM items WHERE source = sources.number)")
+        """Test items do not count."""
+        size = f"SELECT count(*) FROM items WHERE source = sources.number AND items.{_FOR_SALE}"
+        self._execute(f"UPDATE sources SET size = ({size})")
 
     # Parts
 
@@ -219,6 +258,11 @@ class Store:
         self._execute("UPDATE parts SET folders = ? WHERE number = ?", (json.dumps(folders), number))
 
     # Items
+
+    @property
+    def num_items(self) -> int:
+        """Test items included."""
+        return self._value("SELECT max(number) FROM items") or 0
 
     def insert_items(self, items: Iterable[ItemRow]) -> None:
         """They are numbered in this order; a campaign's first item is number 1."""
@@ -246,20 +290,34 @@ class Store:
         return dict(self._execute("SELECT id, digest FROM items"))
 
     def items_of_source(self, source: int) -> np.ndarray:
+        """Without its test items."""
         # For a large pool one string is much faster than a row per item.
-        numbers = self._value("SELECT group_concat(number) FROM items WHERE source = ?", source)
-        return np.fromstring(numbers, int, sep=",")
+        numbers = self._value(f"SELECT group_concat(number) FROM items WHERE source = ? AND {_FOR_SALE}", source)
+        return np.fromstring(numbers or "", int, sep=",")
 
     def first_items(self, count: int) -> list[int]:
-        """That many of each source, or all that it has, but none that was skipped or set aside.
+        """That many of each source, or all that it has, but no test item and none that was skipped or set aside.
 
         Numbers are shuffled, so they are a fair sample.
         """
         query = (
-            "SELECT number FROM items WHERE source = ? "
+            f"SELECT number FROM items WHERE source = ? AND {_FOR_SALE} "
             "AND number NOT IN (SELECT item FROM states WHERE state = 'skipped' OR unused) ORDER BY number LIMIT ?"
         )
         return [item for source in range(self.num_sources) for item in self._column(query, source, count)]
+
+    # Test items. They have no state, so they are never trained on or charged.
+
+    def test_labels(self) -> list[LabelRow]:
+        """Source by source, without those set aside."""
+        query = (
+            "SELECT item, label FROM tests JOIN items ON item = number WHERE label IS NOT NULL ORDER BY source, item"
+        )
+        return list(map(LabelRow._make, self._execute(query)))
+
+    def set_test_label(self, item: int, label: str | None) -> None:
+        """None sets the item aside."""
+        self._execute("REPLACE INTO tests VALUES (?, ?)", (item, label))
 
     # States and labels
 
@@ -268,19 +326,24 @@ class Store:
         return self._value("SELECT count(*) FROM states WHERE state = 'labelled'")
 
     def state_of(self, item: int) -> StateRow:
-        """An item that was never issued or answered is `unlabelled`."""
-        row = self._execute("SELECT item, state, label FROM states WHERE item = ?", [item]).fetchone()
+        """An item that was never issued or answered is `unlabelled`, and a test item is `test`."""
+        query = (
+            "SELECT item, 'test', label FROM tests WHERE item = :item "
+            "UNION ALL SELECT item, state, label FROM states WHERE item = :item"
+        )
+        row = self._execute(query, {"item": item}).fetchone()
         return StateRow(item, "unlabelled", None) if row is None else StateRow(*row)
 
     def labelled_states(self) -> pd.DataFrame:
-        """With the fields of `StateRow` as columns."""
-        query = "SELECT item, state, label FROM states WHERE state = 'labelled'"
+        """Without those set aside, and with the fields of `StateRow` as columns."""
+        query = "SELECT item, state, label FROM states WHERE state = 'labelled' AND NOT unused"
         return self._frame(StateRow._fields, query)
 
     def all_states(self) -> pd.DataFrame:
-        """The same for every item. A released one is `unlabelled` again."""
+        """The same for every item. A released one is `unlabelled` again, and only labels to train on are given."""
         query = (
-            "SELECT number, iif(state != 'released', state, 'unlabelled'), label "
+            "SELECT number, CASE WHEN number IN (SELECT item FROM tests) THEN 'test' WHEN unused THEN 'set aside' "
+            "WHEN state != 'released' THEN state ELSE 'unlabelled' END, iif(unused, NULL, label) "
             "FROM items LEFT JOIN states ON item = number"
         )
         return self._frame(StateRow._fields, query)
@@ -326,7 +389,55 @@ class Store:
     def mark_unbatched_as_random(self, *, after_item: int) -> None:
         self._execute("UPDATE states SET random = 1 WHERE batch IS NULL AND item > ?", [after_item])
 
+    # Answers. An item's label is made from them.
+
+    def insert_answer(self, answer: AnswerRow) -> None:
+        self._execute("INSERT INTO answers VALUES (NULL, ?, ?, ?, ?, ?)", answer)
+
+    def name_labeller(self, item: int, label: str, labeller: str) -> None:
+        """For an answer that was recorded in format 1."""
+        query = "UPDATE answers SET labeller = ? WHERE item = ? AND label = ? AND labeller IS NULL"
+        self._execute(query, (labeller, item, label))
+
+    def answers_to(self, item: int) -> list[AnswerRow]:
+        """Oldest first."""
+        query = "SELECT item, labeller, label, correction, recheck FROM answers WHERE item = ? ORDER BY number"
+        return [AnswerRow(*row) for row in self._rows(query, item)]
+
+    def answers(self) -> list[tuple[int, AnswerRow]]:
+        """To the items that are trained on, each with its source. By item, and then oldest first."""
+        query = (
+            "SELECT source, item, labeller, answers.label, correction, recheck FROM answers JOIN states USING (item) "
+            "WHERE NOT unused ORDER BY item, number"
+        )
+        return [(source, AnswerRow(*row)) for source, *row in self._execute(query)]
+
+    # Re-checks: labelled items that are handed out again. Each is `pending`, `answered` or `released`.
+
+    def insert_rechecks(self, items: Iterable[int], batch: int) -> None:
+        self._execute_many("INSERT INTO rechecks VALUES (?, ?, 'pending')", [(item, batch) for item in items])
+
+    def rechecks(self, state: str) -> dict[int, int]:
+        """The items whose re-check is in that state, each with its batch."""
+        return dict(self._rows("SELECT item, batch FROM rechecks WHERE state = ? ORDER BY batch", state))
+
+    def close_rechecks(self, items: Iterable[int], state: str) -> None:
+        query = "UPDATE rechecks SET state = ? WHERE item = ? AND state = 'pending'"
+        self._execute_many(query, [(state, item) for item in items])
+
     # Batches
+
+    def latest_batch(self, item: int) -> int:
+        """The last one that handed the item out, or 0."""
+        query = (
+            "SELECT max(batch) FROM (SELECT batch FROM states WHERE item = :item "
+            "UNION ALL SELECT batch FROM rechecks WHERE item = :item)"
+        )
+        return self._execute(query, {"item": item}).fetchone()[0] or 0
+
+    def measuring_items(self) -> list[int]:
+        """The pending items that were drawn at random."""
+        return self._column("SELECT item FROM states WHERE state = 'pending' AND random")
 
     @property
     def num_batches(self) -> int:
@@ -343,15 +454,11 @@ class Store:
         return batch
 
     def pending_items(self, batch: int | None) -> list[int]:
-        """Of one batch, or of all."""
-        query = "SELECT item FROM states WHERE state = 'pending' AND batch = coalesce(?, batch) ORDER BY item"
-        return self._column(query, batch)
+        """Of one batch, or of all, re-checks included."""
+        return self._column(f"SELECT item FROM {_OUT} WHERE batch = coalesce(?, batch) ORDER BY item", batch)
 
     def pending_batches(self) -> list[PendingBatch]:
-        query = (
-            "SELECT number, time, count(*) FROM batches JOIN states ON batch = number "
-            "WHERE state = 'pending' GROUP BY number"
-        )
+        query = f"SELECT number, time, count(*) FROM batches JOIN {_OUT} ON batch = number GROUP BY number"
         return [PendingBatch(*row) for row in self._rows(query)]
 
     def pending_amounts(self) -> list[np.ndarray]:
@@ -363,8 +470,10 @@ class Store:
             amounts.setdefault(batch, np.zeros(num_sources, np.int64))[source] = count
         return list(amounts.values())
 
-    def release_items(self, items: Iterable[int]) -> None:
-        self._execute_many("UPDATE states SET state = 'released' WHERE item = ?", [(item,) for item in items])
+    def release_items(self, items: Sequence[int]) -> None:
+        query = "UPDATE states SET state = 'released' WHERE item = ? AND state = 'pending'"
+        self._execute_many(query, [(item,) for item in items])
+        self.close_rechecks(items, "released")
 
     # Scores. `seen` is the number of labels that the scoring model had.
 
@@ -423,14 +532,12 @@ class Store:
         )
         return list(map(HistoryRow._make, self._execute(query)))
 
-    def ever_had_label(self, item: int, label: str) -> bool:
-        return bool(self._value("SELECT 1 FROM history WHERE item = ? AND label = ?", item, label))
-
     @property
     def revision(self) -> int:
         """Grows with every change that calls for a new model."""
         query = (
-            "SELECT number FROM history WHERE action IN ('labelled', 'corrected', 'set aside', 'changed training') "
+            "SELECT number FROM history "
+            "WHERE action IN ('labelled', 'corrected', 'set aside', 'changed training', 'added test items') "
             "ORDER BY number DESC LIMIT 1"
         )
         return self._value(query) or 0
@@ -459,6 +566,8 @@ def transaction(folder: Path, *, write: bool = False, create: bool = False) -> I
             connection.execute("BEGIN IMMEDIATE" if write or create else "BEGIN")
             store = Store(folder, connection)
             _check_format(store, create)
+            if store.stored_format() < FORMAT:  # Only a command that changes the campaign changes its file.
+                store.migrate("main" if write else "temp")
             yield store
             connection.execute("COMMIT")
     except sqlite3.Error as error:

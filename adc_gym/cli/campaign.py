@@ -28,10 +28,12 @@ def add_commands(commands: Any) -> None:
 
     init = step("init", "start a campaign on a pool with no labels or some", None, trains=True)
     data.add_data_options(init, ("kind", "columns", "image_size"))
+    init.add_argument("--test-data", help="labelled items to measure on; they are never trained on or charged")
     init.add_argument("--seed", type=int, default=0)
 
     parser = step("next", "choose the next batch and write it", lambda c, given: c.next(**given), trains=True)
-    parser.add_argument("--count", type=int, required=True)
+    parser.add_argument("--count", type=int, default=0, help="how many new items")
+    parser.add_argument("--recheck", type=int, default=0, metavar="N", help="the N labels most likely to be wrong")
     parser.add_argument("--out", required=True, help=_OUT)
     parser.add_argument("--format", choices=_FORMATS, help="(default: follows from --out)")
     parser.add_argument("--scores", help="from your own trainer: item_id, and loss or a probability per class")
@@ -74,6 +76,7 @@ def add_commands(commands: Any) -> None:
         each.add_argument("--picker", help=f"{options.names_help('picker')} (default: diverse)")
         each.add_argument("--model", help="as for adc run; none if you train your own")
         options.add_metric(each)
+        each.add_argument("--target", type=float, metavar="SCORE", help="the score that every source should reach")
         each.add_argument("--updates", type=int, help="gradient steps in each training")
     for each in (init, extend, change):
         each.add_argument("--prices", type=data.prices, help="SOURCE=PRICE,... per label; others cost 1")

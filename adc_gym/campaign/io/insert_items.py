@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import json
 import os
 from collections import Counter
 from collections.abc import Mapping
@@ -17,6 +18,7 @@ from adc_gym.campaign.accounts import set_prices
 from adc_gym.campaign.io import image_folders
 from adc_gym.campaign.io.ids import path_ids, row_digests, row_ids
 from adc_gym.campaign.io.read_pool import Pool
+from adc_gym.campaign.labels import SKIP
 from adc_gym.campaign.store import ItemRow, PartRow, Store
 from adc_gym.data.cells import natural_order, to_days, to_numbers
 from adc_gym.data.images import ImageColumn
@@ -32,18 +34,71 @@ _SECONDS_PER_DAY = 86_400
 
 def insert_items(store: Store, pool: Pool, id_column: str | None, prices: Mapping[Any, float]) -> list[str]:
     """Add the items that are new, and any labels. Returns what to tell the user."""
-    table = pool.table
+    had_items = store.num_items
+    had_sources = store.num_sources
+    ids = _insert_new(store, pool, id_column)
+    num_new = store.num_items - had_items
+    store.update_source_sizes()
+    store.record("added items", f"{num_new} from {pool.table.name}")
+    set_prices(store, prices)
+    outcomes = _record_labels(store, pool, ids)
+    store.mark_unbatched_as_random(after_item=had_items)
+
+    added = f"Added {num_new:,} items"
+    if num_new < len(ids):
+        added += f", and {len(ids) - num_new:,} were there already"
+    notes = [*pool.notes, f"{added}; {recording.summary(outcomes)}"]
+    if had_items and store.num_sources > had_sources:
+        notes.append(f"New sources: {listed(store.source_names()[had_sources:], 10)}")
+    if pool.test:
+        notes += insert_tests(store, pool.test, id_column)
+    return notes
+
+
+def insert_tests(store: Store, pool: Pool, id_column: str | None) -> list[str]:
+    """Add labelled items to measure on. One that is in the pool too is no longer for sale."""
+    has_label = np.array([label not in (None, SKIP) for label in pool.labels])
+    notes = [] if has_label.all() else [f"Left out: {(~has_label).sum():,} validation or test items without a label"]
+    if not has_label.any():
+        return notes
+    pool = pool.rows(has_label)
+    had_sources = store.num_sources
+    ids = _insert_new(store, pool, id_column if id_column in pool.table.frame else None, are_tests=True)
+    states: Counter[str] = Counter()
+    for id, label in zip(ids, pool.labels, strict=True):
+        item = store.item_number(id)
+        assert item is not None
+        state = store.state_of(item).state
+        states[state] += 1
+        if state == "unlabelled":
+            store.set_test_label(item, json.dumps(label))
+    store.update_source_sizes()
+    if num_new := states.pop("unlabelled", 0):
+        store.record("added test items", f"{num_new} from {pool.table.name}")
+        notes.append(f"Kept {num_new:,} test items, which are never trained on, handed out or charged")
+    if num_used := states.total() - states["test"]:
+        notes.append(f"Left out: {num_used:,} test items that are also among the items labelled or handed out")
+    if store.num_sources > had_sources:
+        notes.append(f"Sources with test items only: {listed(store.source_names()[had_sources:], 10)}")
+    return notes
+
+
+def _insert_new(store: Store, pool: Pool, id_column: str | None, *, are_tests: bool = False) -> list[str]:
+    """Returns the ids of all the pool's items, new or not."""
     part = store.num_parts
     cells, blobs = _cells(pool, store.setup.image_column)
     parsed = _parsed(store, pool)
     ids, digests = _identify(store, pool, cells, parsed, id_column, part)
-    _insert_part(store, part, table.folder, cells, parsed, blobs)
+    _insert_part(store, part, pool.table.folder, cells, parsed, blobs)
 
     earlier = store.digests_by_id()
-    changed = [id for id, digest in zip(ids, digests, strict=True) if earlier.get(id, digest) != digest]
-    _refuse_changed(store, pool, changed)
+    changed = {id for id, digest in zip(ids, digests, strict=True) if earlier.get(id, digest) != digest}
+    if are_tests and id_column:  # A test file often counts its rows from 1 again.
+        ids = [f"test-{id}" if id in changed else id for id in ids]
+    else:
+        _refuse_changed(store, pool, sorted(changed))
     new = np.flatnonzero([id not in earlier for id in ids])
-    source_numbers, new_sources = _add_sources(store, set(pool.sources[new]))
+    source_numbers = _add_sources(store, set(pool.sources[new]))
     names = pool.sources.tolist()
     # Shuffled, so that an item's number says nothing about it: batches come mixed, and every fourth is a fair sample.
     order = np.random.default_rng(part).permutation(new)
@@ -53,19 +108,7 @@ def insert_items(store: Store, pool: Pool, id_column: str | None, prices: Mappin
             ItemRow(ids[row], source_numbers[names[row]], part, digests[row], cell_line, parsed_line, blobs[row])
             for row, cell_line, parsed_line in lines
         )
-    store.update_source_sizes()
-    store.record("added items", f"{len(new)} from {table.name}")
-    set_prices(store, prices)
-    outcomes = _record_labels(store, pool, ids)
-    store.mark_unbatched_as_random(after_item=len(earlier))
-
-    added = f"Added {len(new):,} items"
-    if len(new) < len(table):
-        added += f", and {len(table) - len(new):,} were there already"
-    notes = [*pool.notes, f"{added}; {recording.summary(outcomes)}"]
-    if new_sources and earlier:
-        notes.append(f"New sources: {listed(new_sources, 10)}")
-    return notes
+    return ids
 
 
 def _insert_part(
@@ -190,8 +233,8 @@ def _lines(frame: pd.DataFrame) -> list[str]:
     return text.splitlines() if frame.size else ["{}"] * len(frame)
 
 
-def _add_sources(store: Store, names: set[str]) -> tuple[dict[str, int], list[str]]:
-    """The number of every source, and which of `names` are new."""
+def _add_sources(store: Store, names: set[str]) -> dict[str, int]:
+    """Returns the number of every source."""
     numbers = {name: number for number, name in enumerate(store.source_names())}
     fresh = sorted(names - numbers.keys())
     check_source_count(len(numbers) + len(fresh))
@@ -199,4 +242,4 @@ def _add_sources(store: Store, names: set[str]) -> tuple[dict[str, int], list[st
         number = len(numbers)
         numbers[name] = number
         store.insert_source(number, name, price=UNIT)
-    return numbers, fresh
+    return numbers

@@ -57,6 +57,7 @@ class Pool:
     Attributes:
         table: Without the labels. Images in a folder are the column `image`.
         setup: With the kind, the classes and the columns filled in where they were open.
+        test: The items that came with these and are marked as validation or test.
     """
 
     table: Table
@@ -65,9 +66,15 @@ class Pool:
     setup: Setup
     is_folder: bool
     notes: list[str] = field(default_factory=list)
+    test: "Pool | None" = None
+
+    def rows(self, keep: np.ndarray) -> "Pool":
+        labels = [label for label, is_kept in zip(self.labels, keep.tolist(), strict=True) if is_kept]
+        return replace(self, table=self.table.rows(keep), sources=self.sources[keep], labels=labels)
 
 
-def read_pool(data: Data, setup: Setup, options: ReadOptions, campaign: Path) -> Pool:
+def read_pool(data: Data, setup: Setup, options: ReadOptions, campaign: Path, *, as_test: bool = False) -> Pool:
+    """`as_test` gives the items that are marked as validation or test, or all if none is."""
     path = None if isinstance(data, pd.DataFrame) else Path(data).expanduser()
     boxes = read_boxes(path, required=bool(setup.kind)) if path and setup.kind in ("", "detection") else None
     if boxes:
@@ -78,8 +85,11 @@ def read_pool(data: Data, setup: Setup, options: ReadOptions, campaign: Path) ->
         pool, held = _from_folder(path, setup, options)
     else:
         pool, held = _from_table(data, setup, options)
-    if held.any():
-        pool.notes.append(f"Left out: {held.sum()} items marked as validation or test")
+    if options.source:
+        pool = replace(pool, sources=np.full(len(held), options.source.strip(), object))
+    if as_test:
+        return pool.rows(held) if held.any() else pool
+    test = pool.rows(held) if held.any() else None
     if pool.is_folder:
         root = pool.table.folder.resolve()
         copies = (campaign / SHARED).resolve()
@@ -87,9 +97,7 @@ def read_pool(data: Data, setup: Setup, options: ReadOptions, campaign: Path) ->
             held = held | pool.table.frame.index.str.startswith(f"{copies.relative_to(root).as_posix()}/")
     if held.all():
         raise InputError(f"{pool.table.name} has no items to label")
-    sources = np.full(len(held), options.source.strip(), object) if options.source else pool.sources
-    labels = [label for label, left_out in zip(pool.labels, held.tolist(), strict=True) if not left_out]
-    return replace(pool, table=pool.table.rows(~held), sources=sources[~held], labels=labels)
+    return replace(pool.rows(~held), test=test)
 
 
 def _named_sources(paths: Sequence[str], root: Path, options: ReadOptions) -> np.ndarray:

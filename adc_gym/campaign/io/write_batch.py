@@ -64,7 +64,7 @@ def check_replaceable(store: Store, out: Path) -> None:
         added = _added_columns(store, out) if out.suffix.lower() == ".csv" else []
     except InputError as error:
         raise InputError(f"{out} exists and would be lost ({error}); choose another name") from error
-    if not answers or not all(recording.is_recorded(store, answer) for answer in answers):
+    if not answers or not recording.are_recorded(store, answers):
         raise InputError(f"{out} exists and may hold labels that were never added; add it, or choose another name")
     if added:
         raise InputError(f"{out} exists, and its column {added[0]!r} would be lost; choose another name")
