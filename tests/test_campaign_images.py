@@ -248,7 +248,7 @@ def test_a_labelled_image_that_is_lost_can_be_set_aside(tmp_path, photos):
     (photos / "north/3.png").unlink()
     assert "north/3.png" in campaign.add(items.assign(label="x")).training_error
     campaign.skip("north/3.png")
-    assert campaign.model().classes == ["x", "y"] and campaign.status().spent == len(campaign.labels()) == 12
+    assert campaign.model().classes == ["x", "y"] and campaign.status().spent == len(campaign.labels()) + 1 == 12
 
 
 def test_numbered_folders_may_be_sources_or_classes(tmp_path, photos):

@@ -10,12 +10,15 @@ import pandas as pd
 
 from adc_gym.campaign import configuration, recording
 from adc_gym.campaign.accounts import check_budget, set_prices
+from adc_gym.campaign.answers import agreement
 from adc_gym.campaign.configuration import Setup
-from adc_gym.campaign.io import exports, image_folders, report, write_batch
+from adc_gym.campaign.io import exports, image_folders, report
 from adc_gym.campaign.io.insert_items import insert_items, insert_tests
+from adc_gym.campaign.io.item_tables import batch_table
 from adc_gym.campaign.io.read_labels import LabelReader
 from adc_gym.campaign.io.read_pool import ReadOptions, read_pool
 from adc_gym.campaign.io.read_tests import read_tests
+from adc_gym.campaign.io.write_batch import batch_writer
 from adc_gym.campaign.items import fetch
 from adc_gym.campaign.status import Status, is_behind, kept_estimates
 from adc_gym.campaign.store import Store, transaction
@@ -191,28 +194,31 @@ class Campaign:
         format: str | None = None,
         scores: Data | None = None,
         recheck: int = 0,
+        suggest: bool = False,
     ) -> Batch:
         """Choose up to `count` items, and mark them as out for labelling.
 
         Args:
-            out: A .csv, a .json for Label Studio or a .zip for CVAT.
+            out: A .csv or .xlsx, a .json for Label Studio or a .zip for CVAT.
             scores: From your own trainer: `item_id`, and `loss` or a column of probabilities per class.
             recheck: How many of the labels most likely to be wrong go out again, besides the `count` new items.
+            suggest: Whether items come with the model's answer. Those that measure the model get none.
         """
         from adc_gym.campaign.request import request
 
         require_count("recheck", recheck, least=0)
         require_count("count", count, least=0 if recheck else 1)
-        with write_batch.batch_writer(out, format) as write, transaction(self.folder, write=True) as store:
-            made = request(store, int(count), int(recheck), scores, self._device)
+        with batch_writer(out, format, suggest=suggest) as write, transaction(self.folder, write=True) as store:
+            made = request(store, int(count), int(recheck), scores, self._device, suggest=suggest)
             notes = made.notes + write(store, made.items)
-            items = fetch(store, sorted(made.items), images=False)
-            table = write_batch.with_ids(store, items).assign(label=None)
+            table = batch_table(store, sorted(made.items), suggest=suggest)
         return Batch(made.batch, table, made.counts, made.reasons, notes)
 
-    def rewrite(self, out: str | Path, batch: int | None = None, *, format: str | None = None) -> Receipt:
+    def rewrite(
+        self, out: str | Path, batch: int | None = None, *, format: str | None = None, suggest: bool = False
+    ) -> Receipt:
         """Write the items still out in one batch, or in all, again."""
-        with write_batch.batch_writer(out, format) as write, transaction(self.folder) as store:
+        with batch_writer(out, format, suggest=suggest) as write, transaction(self.folder) as store:
             return Receipt(write(store, recording.outstanding(store, batch)))
 
     def release(self, batch: int | None = None) -> Receipt:
@@ -224,7 +230,7 @@ class Campaign:
         """Record a file of labels, whole or not at all, and then train.
 
         Args:
-            revert: Whether to take a label that an item had before it was corrected.
+            revert: Whether the file's labels overrule all other answers, even a correction.
             **options: `encoding`, `decimal` and `accept_empty`; see `LabelReader`.
         """
         with transaction(self.folder, write=True) as store:
@@ -233,8 +239,9 @@ class Campaign:
             answers = reader.read(data)
             if not answers:
                 raise InputError(f"{origin} speaks of no item")
+            unasked = recording.unasked_note(store, answers)
             counts = recording.record_answers(store, answers, origin, revert=revert)
-        notes = [recording.summary(counts), *reader.notes]
+        notes = [recording.summary(counts), *unasked, *reader.notes]
         receipt = Receipt(notes, {name: counts[name] for name in recording.OUTCOMES})
         return self._update_model(receipt) if train else receipt
 
@@ -246,6 +253,11 @@ class Campaign:
             skipped = recording.record_answers(store, answers, "skip")["skipped"]
             unused = recording.set_aside(store, [answer.item for answer in answers])
         return Receipt([f"{skipped} skipped, {unused} with a label set aside"])
+
+    def agreement(self) -> dict[str, Any]:
+        """How well several answers to one item agree, for each of the `sources` and of the `labellers`."""
+        with transaction(self.folder) as store:
+            return agreement(store)
 
     def status(self) -> Status:
         with transaction(self.folder) as store:
@@ -278,7 +290,7 @@ class Campaign:
         return model
 
     def labels(self) -> pd.DataFrame:
-        """The labelled items: `item_id`, `source`, their own columns and `label`."""
+        """The items to train on: `item_id`, `source`, their own columns and `label`."""
         with transaction(self.folder) as store:
             return exports.item_table(store, only_labelled=True)
 
@@ -292,10 +304,27 @@ class Campaign:
         with transaction(self.folder) as store:
             return exports.history_table(store)
 
-    def export(self, what: str, out: str | Path, *, format: str = "coco") -> None:
-        """Write `labels`, `items` or `history` to a .csv, or the `model` or boxed `labels` to a folder."""
-        require_choice("export", what, ["labels", "items", "history", "model"])
-        path = Path(out).expanduser()
+    def export(
+        self, what: str | None = None, out: str | Path | None = None, *, format: str = "coco", **outs: str | Path | None
+    ) -> None:
+        """Write `labels`, `items` or `history` to a .csv, the `model` or boxed `labels` to a folder, or `onnx`.
+
+        `export("labels", "labels.csv")` and `export(labels="labels.csv")` are the same.
+        """
+        if what is not None and out is None:
+            raise InputError(f"say where to write the {what}")
+        wanted = {name: Path(path).expanduser() for name, path in (outs | {what or "": out}).items() if path}
+        if not wanted:
+            raise InputError("say what to export: --labels, --model, --onnx, --items or --history")
+        for name in wanted:
+            require_choice("export", name, ["labels", "items", "history", "model", "onnx"])
+        for name, path in wanted.items():
+            self._export(name, path, format)
+
+    def _export(self, what: str, path: Path, format: str) -> None:
+        if what == "onnx":
+            self.model().export_onnx(path)
+            return
         if what == "model":
             self._catch_up()
         with transaction(self.folder) as store:

@@ -38,8 +38,8 @@ def fetch(store: Store, numbers: Sequence[int], *, images: bool = True) -> Items
     inputs_by_part = []
     for number, rows in found.groupby("part"):
         part = store.part(number)
-        cells = _frame(rows["cells"], part.columns)
-        parsed = _frame(rows["parsed"], part.parsed_columns)
+        cells = decode_rows(rows["cells"], part.columns)
+        parsed = decode_rows(rows["parsed"], part.parsed_columns)
         inputs = pd.DataFrame({name: parsed[name] if name in parsed else cells[name] for name in setup.columns})
         if images and image:
             root = image_folders.find(store, number)
@@ -74,7 +74,14 @@ def _in_order(frames: list[pd.DataFrame], columns_if_empty: list[str]) -> pd.Dat
     return pd.concat(frames).sort_index()
 
 
-def _frame(lines: pd.Series, names: list[str]) -> pd.DataFrame:
+def encode_rows(frame: pd.DataFrame) -> list[str]:
+    """Each row as a JSON object keyed by the number of its column."""
+    numbered = frame.set_axis(range(frame.shape[1]), axis=1)
+    text = numbered.to_json(orient="records", lines=True, double_precision=15, date_format="iso")
+    return text.splitlines() if frame.size else ["{}"] * len(frame)
+
+
+def decode_rows(lines: pd.Series, names: list[str]) -> pd.DataFrame:
     rows = json.loads(f"[{','.join(lines)}]")
     return pd.DataFrame([list(row.values()) for row in rows], lines.index, names)
 

@@ -1,7 +1,6 @@
 """Labels in the one form that a campaign stores, however they were spelt."""
 
 import json
-import re
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
@@ -12,8 +11,10 @@ import pandas as pd
 from adc_gym.data.boxes.box import Box, usable
 from adc_gym.data.cells import to_numbers, to_text
 from adc_gym.data.parsing import parsing
+from adc_gym.data.spelling import spelling, usual_spellings
 from adc_gym.data.tables import Table, listed
 from adc_gym.errors import InputError
+from adc_gym.spreadsheet import printable
 
 SKIP = object()  # The answer for an item that cannot be labelled.
 _BOX_DECIMALS = 6
@@ -22,7 +23,7 @@ _SKIP_WORDS = ("skip", "skipped", "(skip)")
 
 
 class Classes:
-    """Finds a class after a spreadsheet has changed its capitals, or made 1 into 1.0 or 01 into 1."""
+    """Finds a class however it is spelt: in other capitals, say, or after a spreadsheet has made 01 into 1."""
 
     def __init__(self, names: Sequence[str]) -> None:
         self._names = dict.fromkeys(names)
@@ -52,20 +53,25 @@ class Classes:
 
 
 def _loose(text: str) -> str:
-    text = text.removeprefix("'").casefold()
-    whole_number = re.fullmatch(r"0*(?P<digits>\d+)([.,]0{1,2})?", text)
-    return whole_number["digits"] if whole_number else text
+    return spelling(printable(text))
 
 
 def distinct_classes(found: Sequence[object], known: Sequence[str] = ()) -> list[str]:
     """`known`, and then the names that are not just another spelling of an earlier one."""
+    new = [name for name in map(str, found) if name]
+    usual = usual_spellings(dict.fromkeys([*known, *new], 1))
     names = list(known)
-    spellings = {_loose(name) for name in known}
-    for name in map(str, found):
-        if name and _loose(name) not in spellings:
+    taken = {usual[name] for name in known}
+    for name in new:
+        if usual[name] not in taken:
             names.append(name)
-        spellings.add(_loose(name))
+        taken.add(usual[name])
     return names
+
+
+def skip_word(classes: Sequence[str]) -> str:
+    """What a labeller writes for an item that cannot be labelled."""
+    return "(skip)" if Classes(classes).find("skip") else "skip"
 
 
 def is_skip(texts: pd.Series) -> np.ndarray:

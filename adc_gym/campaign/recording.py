@@ -185,10 +185,10 @@ def _unseen(given: list[AnswerRow], kept: list[AnswerRow]) -> tuple[list[AnswerR
     named = []
     unmatched = list(kept)
     for answer in given:
-        equal = [old for old in unmatched if old.label == answer.label and old.correction >= answer.correction]
+        equal = [old for old in unmatched if _covers(old, answer)]
         own = [old for old in equal if old.labeller == answer.labeller]
         unknown = [old for old in equal if old.labeller is None or not answer.labeller]
-        is_repeat = any(old[:-1] == answer[:-1] for old in kept + new)  # All but the re-check.
+        is_repeat = any(_covers(old, answer) and old.labeller == answer.labeller for old in kept + new)
         if own or unknown:
             match = (own or unknown)[0]
             unmatched.remove(match)
@@ -197,6 +197,18 @@ def _unseen(given: list[AnswerRow], kept: list[AnswerRow]) -> tuple[list[AnswerR
         elif answer.recheck or not is_repeat:
             new.append(answer)
     return new, named
+
+
+def _covers(old: AnswerRow, answer: AnswerRow) -> bool:
+    """An answer that has become ground truth since says something new."""
+    return old.label == answer.label and old.correction >= answer.correction
+
+
+def unasked_note(store: Store, answers: Sequence[Answer]) -> list[str]:
+    """Such labels are taken, but they may be a sign of the wrong file."""
+    items = {answer.item for answer in answers if answer.label is not None}
+    count = sum(store.state_of(item).state == "unlabelled" for item in items)
+    return [f"{count:,} of these items were never handed out"] if count and store.num_batches else []
 
 
 def summary(outcomes: Counter[str]) -> str:

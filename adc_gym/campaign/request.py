@@ -42,11 +42,13 @@ class Request:
     notes: list[str]
 
 
-def request(store: Store, count: int, num_rechecks: int, scores: Data | None, device: str | None) -> Request:
+def request(
+    store: Store, count: int, num_rechecks: int, scores: Data | None, device: str | None, *, suggest: bool
+) -> Request:
     """Start a batch of `count` new items and `num_rechecks` labelled ones."""
     rechecks = _doubtful(store, num_rechecks) if num_rechecks else []
     if count:
-        made = _new_items(store, count, scores, device)
+        made = _new_items(store, count, scores, device, suggest)
     elif rechecks:
         nothing = dict.fromkeys(store.source_names(), 0)
         made = Request(store.insert_batch([], []), [], nothing, dict.fromkeys(nothing, "no new items asked for"), [])
@@ -66,7 +68,7 @@ def _doubtful(store: Store, count: int) -> list[int]:
     return [int(item) for item in doubtful_items(store, count + len(out)) if item not in out][:count]
 
 
-def _new_items(store: Store, count: int, scores: Data | None, device: str | None) -> Request:
+def _new_items(store: Store, count: int, scores: Data | None, device: str | None, suggest: bool) -> Request:
     setup = store.setup
     own, notes = (None, []) if scores is None else read_scores(store, scores)
     estimates = _estimates(store, has_new_scores=scores is not None)
@@ -82,7 +84,9 @@ def _new_items(store: Store, count: int, scores: Data | None, device: str | None
         # A stored model takes the inputs that it was trained on, though the campaign may have more categories now.
         encoder = model.encoder if model else encoder_from_json(setup.encoder)
         rng = np.random.default_rng([setup.seed, store.num_batches])
-        chooser = _ItemChooser(store, None if own else predictor, encoder, own, pool_window(store, count), rng)
+        has_suggestions = suggest and bool(own or model)
+        window = pool_window(store, count)
+        chooser = _ItemChooser(store, None if own else predictor, encoder, own, window, rng, has_suggestions)
         items, random = chooser.choose(allocation.amounts)
     batch = recording.issue_batch(store, items, random)
     store.delete_outputs(items)
@@ -138,6 +142,7 @@ class _ItemChooser:
     own: OwnProbabilities | None
     window: int
     rng: np.random.Generator
+    has_suggestions: bool
 
     def choose(self, amounts: np.ndarray) -> tuple[list[int], list[bool]]:
         """The items, and whether each was drawn at random."""
@@ -153,13 +158,16 @@ class _ItemChooser:
 
     def _from_source(self, free: np.ndarray, count: int) -> tuple[list[int], list[int]]:
         """Those drawn at random and those picked. The picker never sees a probe, so the probes stay a fair sample."""
+        num_probes = -(-count // PROBE_EVERY)
         if self.store.setup.picker == "random" or not (self.predictor or self.own):
-            return self.rng.choice(free, count, replace=False).tolist(), []
+            items = self.rng.choice(free, count, replace=False).tolist()
+            # A label that was suggested cannot measure the model.
+            return (items[:num_probes], items[num_probes:]) if self.has_suggestions else (items, [])
         if not self.own:  # Items are numbered at random, so these are a fair sample, and mostly encoded already.
             free = free[: max(self.window, _LEAST_CANDIDATES_PER_ITEM * count)]
         probes = self.rng.permutation(free[is_probe(free)])
         others = self.rng.permutation(free[~is_probe(free)])
-        drawn = probes[: -(-count // PROBE_EVERY)]
+        drawn = probes[:num_probes]
         wanted = count - len(drawn)
         picked = self._pick(others, wanted)
         spare = self.rng.permutation(np.setdiff1d(free, np.append(drawn, picked)))[: wanted - len(picked)]

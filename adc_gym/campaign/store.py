@@ -280,6 +280,9 @@ class Store:
     def item_number(self, id: str) -> int | None:
         return self._value("SELECT number FROM items WHERE id = ?", id)
 
+    def digest_of(self, item: int) -> int:
+        return self._value("SELECT digest FROM items WHERE number = ?", item)
+
     def item_ids(self) -> list[str]:
         return self._column("SELECT id FROM items")
 
@@ -288,6 +291,9 @@ class Store:
 
     def digests_by_id(self) -> dict[str, int]:
         return dict(self._execute("SELECT id, digest FROM items"))
+
+    def ids_and_numbers_of(self, source: int) -> list[tuple[str, int]]:
+        return self._rows("SELECT id, number FROM items WHERE source = ?", source)
 
     def items_of_source(self, source: int) -> np.ndarray:
         """Without its test items."""
@@ -399,6 +405,9 @@ class Store:
         query = "UPDATE answers SET labeller = ? WHERE item = ? AND label = ? AND labeller IS NULL"
         self._execute(query, (labeller, item, label))
 
+    def labellers(self) -> list[str]:
+        return self._column("SELECT DISTINCT labeller FROM answers WHERE labeller != ''")
+
     def answers_to(self, item: int) -> list[AnswerRow]:
         """Oldest first."""
         query = "SELECT item, labeller, label, correction, recheck FROM answers WHERE item = ? ORDER BY number"
@@ -435,9 +444,10 @@ class Store:
         )
         return self._execute(query, {"item": item}).fetchone()[0] or 0
 
-    def measuring_items(self) -> list[int]:
-        """The pending items that were drawn at random."""
-        return self._column("SELECT item FROM states WHERE state = 'pending' AND random")
+    def outputs_to_suggest(self) -> dict[int, bytes]:
+        """The model's outputs for the pending items that do not measure it."""
+        query = "SELECT item, outputs FROM scores JOIN states USING (item) WHERE state = 'pending' AND NOT random"
+        return dict(self._execute(query))
 
     @property
     def num_batches(self) -> int:

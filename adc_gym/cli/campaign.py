@@ -7,11 +7,11 @@ from dataclasses import asdict
 from typing import Any
 
 from adc_gym.cli import data, options
-from adc_gym.errors import InputError
 
 _READING = ("label_column", "source_column", "split_column", "source_pattern", "source_table", "encoding", "decimal")
-_FORMATS = ["csv", "label-studio", "cvat"]
-_OUT = "a .csv, a .json for Label Studio, or a .zip of images for CVAT"
+_FORMATS = ["csv", "xlsx", "label-studio", "cvat"]
+_OUT = "a .csv or .xlsx, a .json for Label Studio, or a .zip of images for CVAT"
+_SUGGEST = "show labellers the model's answer, except for the items that measure the model"
 
 
 def add_commands(commands: Any) -> None:
@@ -37,11 +37,12 @@ def add_commands(commands: Any) -> None:
     parser.add_argument("--out", required=True, help=_OUT)
     parser.add_argument("--format", choices=_FORMATS, help="(default: follows from --out)")
     parser.add_argument("--scores", help="from your own trainer: item_id, and loss or a probability per class")
+    parser.add_argument("--suggest", action="store_true", help=_SUGGEST)
 
     parser = step("add", "record labels, then train", lambda c, given: c.add(**given), trains=True)
-    parser.add_argument("data", metavar="FILE", help="the CSV filled in, Label Studio's JSON export, or COCO")
+    parser.add_argument("data", metavar="FILE", help="the table filled in, Label Studio's JSON export, or COCO")
     parser.add_argument("--accept-empty", action="store_true", help="images that COCO lists without boxes have none")
-    parser.add_argument("--revert", action="store_true", help="take labels that were corrected since")
+    parser.add_argument("--revert", action="store_true", help="let these labels overrule all other answers")
     parser.add_argument("--no-train", dest="train", action="store_false", help="only record them")
     data.add_data_options(parser, ("encoding", "decimal"))
 
@@ -52,6 +53,7 @@ def add_commands(commands: Any) -> None:
     parser = step("rewrite", "write the items that are still out again", lambda c, given: c.rewrite(**given))
     parser.add_argument("--out", required=True, help=_OUT)
     parser.add_argument("--format", choices=_FORMATS, help="(default: follows from --out)")
+    parser.add_argument("--suggest", action="store_true", help=_SUGGEST)
     release = step("release", "give up on the items that are still out", lambda c, given: c.release(**given))
     for each in (parser, release):
         each.add_argument("--batch", type=int, help="(default: all)")
@@ -85,7 +87,12 @@ def add_commands(commands: Any) -> None:
     parser = step("export", "write the labels, the model, all items or the history", _export, trains=True)
     parser.add_argument("--labels", help="a .csv, or for boxes also a folder")
     parser.add_argument("--format", choices=["coco", "yolo"], default="coco", help="of that folder (default: coco)")
-    for name, text in {"model": "a folder", "items": "a .csv", "history": "a .csv"}.items():
+    for name, text in {
+        "model": "a folder",
+        "onnx": "the model as a .onnx file",
+        "items": "a .csv",
+        "history": "a .csv",
+    }.items():
         parser.add_argument(f"--{name}", help=text)
 
 
@@ -118,9 +125,4 @@ def _status(campaign: Any, given: dict[str, Any]) -> Any:
 
 
 def _export(campaign: Any, given: dict[str, Any]) -> None:
-    format = given.pop("format")
-    wanted = {what: out for what, out in given.items() if out}
-    if not wanted:
-        raise InputError("say what to export: --labels, --model, --items or --history")
-    for what, out in wanted.items():
-        campaign.export(what, out, format=format)
+    campaign.export(**given)

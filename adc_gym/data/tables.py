@@ -21,6 +21,7 @@ import pyarrow.parquet
 from adc_gym.data.quotes import runaway_quote
 from adc_gym.data.workbooks import sheets_as_csv
 from adc_gym.errors import InputError
+from adc_gym.spreadsheet import without_apostrophes
 
 Data: TypeAlias = str | Path | pd.DataFrame
 MAX_TEXT_BYTES = 2 * 2**30
@@ -93,6 +94,7 @@ def read_table(
     inputs: Collection[str] = (),
     encoding: str | None = None,
     decimal: str | None = None,
+    lenient: bool = False,
 ) -> Table:
     """Read a file or a folder of Parquet files, or wrap a DataFrame. Rows are numbered from 1, below the header.
 
@@ -100,6 +102,7 @@ def read_table(
         expected: Column names, matched in any case. The header is the line that holds most of them, so
             titles above it are skipped. Two columns that differ may not share one of these names.
         inputs: More such names, which may repeat.
+        lenient: For a CSV of which few cells are needed: a row may end early, and what cannot be decoded is U+FFFD.
     """
     if decimal not in (None, ".", ","):
         raise InputError(f"the decimal mark must be '.' or ',', not {decimal!r}")
@@ -107,7 +110,7 @@ def read_table(
     if isinstance(data, pd.DataFrame):
         table = Table(data)
     else:
-        table = _read_file(Path(data).expanduser(), wanted, encoding or "utf-8-sig")
+        table = _read_file(Path(data).expanduser(), wanted, encoding or "utf-8-sig", lenient)
     if table.frame.empty:
         raise InputError(f"{table.name} has no rows")
     _check_size(table.name, *table.frame.shape)
@@ -151,7 +154,7 @@ def parquet_shards(root: Path) -> list[Path]:
     return sorted(shards)
 
 
-def _read_file(path: Path, expected: Collection[str], encoding: str) -> Table:
+def _read_file(path: Path, expected: Collection[str], encoding: str, lenient: bool) -> Table:
     if not path.exists():
         raise InputError(f"there is no file or folder {path}")
     suffix = ".parquet" if path.is_dir() else path.suffix.lower()
@@ -166,7 +169,9 @@ def _read_file(path: Path, expected: Collection[str], encoding: str) -> Table:
             sheet = max(sheets_as_csv(path), key=lambda text: _find_header(text, expected).rank[:2], default="")
             return _read_delimited(path, sheet, expected)
         if suffix in _DELIMITED:
-            return _read_delimited(path, path.read_text(encoding), expected)
+            return _read_delimited(
+                path, path.read_text(encoding, "replace" if lenient else "strict"), expected, lenient
+            )
         with path.open(encoding=encoding) as lines:
             return Table(pd.concat(_json_chunks(path, lines)), str(path), path.parent)
     except UnicodeError as error:
@@ -178,7 +183,7 @@ def _read_file(path: Path, expected: Collection[str], encoding: str) -> Table:
         raise InputError(f"cannot read {path}: {error}") from error
 
 
-def _read_delimited(path: Path, text: str, expected: Collection[str]) -> Table:
+def _read_delimited(path: Path, text: str, expected: Collection[str], lenient: bool = False) -> Table:
     offset, header, separator, _ = _find_header(text, expected)
     _check_size(str(path), 0, len(header))
     first_line = text.count("\n", 0, offset) + 1
@@ -189,17 +194,25 @@ def _read_delimited(path: Path, text: str, expected: Collection[str]) -> Table:
     if runaway is not None and separator != "\t":
         line = first_line + body.count(b"\n", 0, runaway)
         raise InputError(f"{path}, line {line}: a cell opens a quotation mark and does not close it; remove the mark")
-    frame = _parse(path, body, header, separator, quoted=runaway is None)
+    frame = _parse(path, body, header, separator, quoted=runaway is None, pads=lenient)
+    if header[0] == "item_id" and path.suffix.lower() == ".csv":  # A campaign wrote it.
+        frame = without_apostrophes(frame)
     return Table(frame, str(path), path.parent, semicolons=separator == ";")
 
 
-def _parse(path: Path, body: bytes, header: list[str], separator: str, *, quoted: bool) -> pd.DataFrame:
-    """Blank rows are dropped, and the others keep their numbers."""
+def _parse(path: Path, body: bytes, header: list[str], separator: str, *, quoted: bool, pads: bool) -> pd.DataFrame:
+    """Blank rows are dropped, and the others keep their numbers. With `pads`, short rows get empty cells."""
     odd: list[pyarrow.csv.InvalidRow] = []
+    padded: dict[int, str] = {}
 
     def on_odd_row(row: pyarrow.csv.InvalidRow) -> str:
         odd.append(row)
-        return "error" if row.text.strip(f" \t{separator}") else "skip"
+        if not row.text.strip(f" \t{separator}"):
+            return "skip"
+        if pads and row.actual_columns < len(header):
+            padded[row.number] = row.text + separator * (len(header) - row.actual_columns)
+            return "skip"
+        return "error"
 
     names = [str(i) for i in range(len(header))]
     try:
@@ -225,6 +238,9 @@ def _parse(path: Path, body: bytes, header: list[str], separator: str, *, quoted
     frame = table.to_pandas(types_mapper=lambda _: pd.StringDtype("pyarrow"))
     row_numbers = np.arange(1, len(frame) + len(odd) + 1)
     frame.index = np.delete(row_numbers, [row.number - 1 for row in odd])
+    if padded:
+        short = _parse(path, "\n".join(padded.values()).encode(), names, separator, quoted=quoted, pads=False)
+        frame = pd.concat([frame, short.set_axis(np.array(list(padded))[short.index - 1])]).sort_index()
     blank = np.arange(len(frame))
     for name in names:
         blank = blank[(frame[name].iloc[blank].str.strip() == "").to_numpy(bool)]

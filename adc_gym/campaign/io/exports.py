@@ -1,12 +1,14 @@
 """The campaign's contents as tables and exports."""
 
 import json
+from codecs import BOM_UTF8
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from adc_gym.campaign.io.write_batch import check_replaceable, with_ids
+from adc_gym.campaign.io.item_tables import with_ids
+from adc_gym.campaign.io.replacing import check_replaceable
 from adc_gym.campaign.items import fetch, labelled
 from adc_gym.campaign.store import Store
 from adc_gym.data.boxes.box import Box
@@ -37,10 +39,15 @@ def _decoded(label: str | None) -> Any:
 
 def export_table(store: Store, what: str, path: Path) -> None:
     """Write the `labels`, the `items` or the `history` as CSV, with boxes as JSON."""
-    check_replaceable(store, path)
     table = history_table(store) if what == "history" else item_table(store, only_labelled=what == "labels")
     labels = table["label"].map(lambda label: json.dumps(label) if isinstance(label, list) else label)
-    write_atomically(path, to_csv(table.assign(label=labels), mark=True))
+    content = to_csv(table.assign(label=labels), mark=True)
+    is_continued = path.is_file() and content.removeprefix(BOM_UTF8).startswith(
+        path.read_bytes().removeprefix(BOM_UTF8)
+    )
+    if not is_continued:  # As a history is.
+        check_replaceable(store, path)
+    write_atomically(path, content)
 
 
 def export_model(store: Store, folder: Path) -> None:

@@ -11,6 +11,7 @@ from adc_gym.data.tables import Table
 
 # What a spreadsheet takes for a number, a date, a time or a truth value, unless it is a short whole number.
 _FRAGILE = rf"(?i:[-+\d.,:/%$ ]+|[\d.]+e[-+]?\d+|true|false|(\d+[-/ ]?)?{MONTH}[-/ ]?\d*|'.*)"
+CHECK = "item_check"  # The column of a batch that holds each item's `check_code`.
 _WHOLE = r"(0|[1-9]\d{0,10})"
 
 
@@ -42,6 +43,16 @@ def row_ids(table: Table, digests: np.ndarray, column: str | None) -> list[str]:
     ]:
         table.refuse(column, rows.fillna(False).to_numpy(bool), problem)
     return ids.tolist()
+
+
+def check_code(digest: int) -> str:
+    """Tells an item from another campaign's with the same id. The letter keeps spreadsheets from altering it."""
+    return f"k{digest % 2**32:08x}"
+
+
+def holds_digest(id: str, digest: int) -> bool:
+    """Such an id needs no check code."""
+    return id.startswith(f"x{digest % 2**64:016x}")
 
 
 def path_ids(root: Path, paths: list[str], known: dict[Path, str]) -> tuple[list[str], str]:

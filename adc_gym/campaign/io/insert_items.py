@@ -1,9 +1,7 @@
 """Putting a pool's items into the campaign. Rows are copied in; image files stay where they are."""
 
-import hashlib
 import io
 import json
-import os
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
@@ -16,19 +14,20 @@ from PIL import Image
 from adc_gym.campaign import recording
 from adc_gym.campaign.accounts import set_prices
 from adc_gym.campaign.io import image_folders
-from adc_gym.campaign.io.ids import path_ids, row_digests, row_ids
+from adc_gym.campaign.io.identify import identify, resaved_rows
 from adc_gym.campaign.io.read_pool import Pool
+from adc_gym.campaign.items import encode_rows
 from adc_gym.campaign.labels import SKIP
 from adc_gym.campaign.store import ItemRow, PartRow, Store
 from adc_gym.data.cells import natural_order, to_days, to_numbers
 from adc_gym.data.images import ImageColumn
 from adc_gym.data.roles import check_source_count
+from adc_gym.data.spelling import find_values
 from adc_gym.data.tables import listed
 from adc_gym.errors import InputError
 from adc_gym.money import UNIT
 
 _ROWS_AT_ONCE = 50_000
-_FINGERPRINT_BYTES = 4096
 _SECONDS_PER_DAY = 86_400
 
 
@@ -88,10 +87,14 @@ def _insert_new(store: Store, pool: Pool, id_column: str | None, *, are_tests: b
     part = store.num_parts
     cells, blobs = _cells(pool, store.setup.image_column)
     parsed = _parsed(store, pool)
-    ids, digests = _identify(store, pool, cells, parsed, id_column, part)
+    ids, digests = identify(store, pool, cells, parsed, id_column, part)
     _insert_part(store, part, pool.table.folder, cells, parsed, blobs)
 
     earlier = store.digests_by_id()
+    if earlier and not pool.is_folder:
+        for row, id in resaved_rows(store, pool, cells, parsed, id_column, ids, digests).items():
+            ids[row] = id
+            digests[row] = earlier[id]
     changed = {id for id, digest in zip(ids, digests, strict=True) if earlier.get(id, digest) != digest}
     if are_tests and id_column:  # A test file often counts its rows from 1 again.
         ids = [f"test-{id}" if id in changed else id for id in ids]
@@ -103,7 +106,7 @@ def _insert_new(store: Store, pool: Pool, id_column: str | None, *, are_tests: b
     # Shuffled, so that an item's number says nothing about it: batches come mixed, and every fourth is a fair sample.
     order = np.random.default_rng(part).permutation(new)
     for rows in np.split(order, range(_ROWS_AT_ONCE, len(order), _ROWS_AT_ONCE)):
-        lines = zip(rows.tolist(), _lines(cells.iloc[rows]), _lines(parsed.iloc[rows]), strict=True)
+        lines = zip(rows.tolist(), encode_rows(cells.iloc[rows]), encode_rows(parsed.iloc[rows]), strict=True)
         store.insert_items(
             ItemRow(ids[row], source_numbers[names[row]], part, digests[row], cell_line, parsed_line, blobs[row])
             for row, cell_line, parsed_line in lines
@@ -150,46 +153,6 @@ def _record_labels(store: Store, pool: Pool, ids: list[str]) -> Counter[str]:
     return outcomes
 
 
-def _identify(
-    store: Store, pool: Pool, cells: pd.DataFrame, parsed: pd.DataFrame, id_column: str | None, part: int
-) -> tuple[list[str], list[int]]:
-    """Each item's id, and a digest by which another item that claims the id is found out."""
-    table = pool.table
-    image = store.setup.image_column
-    rows = cells.reset_index(drop=True).assign(**{str(name): each.array for name, each in parsed.items()})
-    if image:
-        images = ImageColumn(table, image)
-        rows[image] = [_fingerprint(images.source(row)) for row in range(len(table))]
-    if pool.is_folder:
-        prefixes = store.fact("prefixes") or {}
-        known: dict[Path, str] = {}
-        for number, prefix in reversed(prefixes.items()):  # So that a folder read twice keeps its first prefix.
-            known[image_folders.find(store, int(number))] = prefix
-        ids, prefix = path_ids(table.folder, cells[image].tolist(), dict(reversed(known.items())))
-        prefixes[part] = prefix
-        store.set_fact("prefixes", prefixes)
-        return ids, row_digests(rows).view(np.int64).tolist()
-    # Columns that the first table lacked, such as notes, do not make an item new.
-    identifying = set(store.setup.columns)
-    if not id_column:
-        identifying.update(store.part(0).columns if part else list(cells))
-    rows = rows.reindex(columns=sorted(identifying), fill_value="")
-    digests = row_digests(pd.concat([rows, pd.Series(pool.sources)], axis=1, ignore_index=True))
-    return row_ids(table, digests, id_column), digests.view(np.int64).tolist()
-
-
-def _fingerprint(image: str | io.BytesIO | Image.Image) -> str:
-    """Of a file, its size and a few kilobytes from its middle, so that a large folder need not be read."""
-    if isinstance(image, str):
-        with open(image, "rb") as file:
-            size = os.fstat(file.fileno()).st_size
-            file.seek(size // 2)
-            content = file.read(_FINGERPRINT_BYTES) + str(size).encode()
-    else:
-        content = image.tobytes() if isinstance(image, Image.Image) else image.getvalue()
-    return hashlib.sha256(content).hexdigest()
-
-
 def _cells(pool: Pool, image: str | None) -> tuple[pd.DataFrame, list[bytes | None]]:
     """Every plain column as text, and the images that the table holds itself, for which their row stands in."""
     frame = pool.table.frame
@@ -226,20 +189,13 @@ def _parsed(store: Store, pool: Pool) -> pd.DataFrame:
     return pd.DataFrame(parsed, index=range(len(pool.table)))
 
 
-def _lines(frame: pd.DataFrame) -> list[str]:
-    """Each row as a JSON object keyed by the number of its column."""
-    numbered = frame.set_axis(range(frame.shape[1]), axis=1)
-    text = numbered.to_json(orient="records", lines=True, double_precision=15, date_format="iso")
-    return text.splitlines() if frame.size else ["{}"] * len(frame)
-
-
 def _add_sources(store: Store, names: set[str]) -> dict[str, int]:
-    """Returns the number of every source."""
-    numbers = {name: number for number, name in enumerate(store.source_names())}
-    fresh = sorted(names - numbers.keys())
-    check_source_count(len(numbers) + len(fresh))
-    for name in sorted(fresh, key=natural_order):
-        number = len(numbers)
+    """Returns the number of each. Another spelling of a source is that source."""
+    ordered = sorted(sorted(names), key=natural_order)
+    numbers = dict(zip(ordered, find_values(ordered, store.source_names()), strict=True))
+    fresh = [name for name in ordered if numbers[name] < 0]
+    check_source_count(store.num_sources + len(fresh))
+    for number, name in enumerate(fresh, store.num_sources):
         numbers[name] = number
         store.insert_source(number, name, price=UNIT)
     return numbers

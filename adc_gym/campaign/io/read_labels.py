@@ -1,8 +1,9 @@
-"""Reading what labellers send back: our CSV, Label Studio's JSON, or COCO."""
+"""Reading what labellers send back: our table, Label Studio's JSON, or COCO."""
 
 import json
 import zipfile
 from collections import defaultdict
+from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 from posixpath import basename, splitext
@@ -12,8 +13,9 @@ from urllib.parse import unquote
 import pandas as pd
 
 from adc_gym.campaign.io import label_studio
+from adc_gym.campaign.io.ids import CHECK, check_code
 from adc_gym.campaign.items import fetch
-from adc_gym.campaign.labels import Classes, column_labels
+from adc_gym.campaign.labels import SKIP, Classes, column_labels
 from adc_gym.campaign.recording import Answer
 from adc_gym.campaign.store import Store
 from adc_gym.data.boxes import coco
@@ -23,8 +25,13 @@ from adc_gym.data.boxes.folder import MAX_JSON_BYTES
 from adc_gym.data.cells import to_text
 from adc_gym.data.images import ImageColumn
 from adc_gym.data.parsing import parsing
-from adc_gym.data.tables import Data, read_table
+from adc_gym.data.spelling import spelling
+from adc_gym.data.tables import Data, Table, read_table
 from adc_gym.errors import InputError
+
+# Columns that say who gave an answer, unless the pool has them too. The last two are Prodigy's.
+LABELLER_COLUMNS = ("labeller", "labeler", "annotator", "labelled_by", "labeled_by", "_annotator_id", "_session_id")
+_VERDICTS = {"accept", "reject", "ignore"}  # In Prodigy's column `answer`.
 
 
 class LabelReader:
@@ -32,6 +39,9 @@ class LabelReader:
 
     Args:
         accept_empty: Whether an image that a COCO file lists without boxes has been looked at and has none.
+
+    Attributes:
+        has_other_questions: Whether a Label Studio file held answers that are not labels.
     """
 
     def __init__(
@@ -43,9 +53,25 @@ class LabelReader:
         self._encoding = encoding
         self._decimal = decimal
         self._accept_empty = accept_empty
+        self._labellers = {spelling(name): name for name in store.labellers()}
         self.notes: list[str] = []
+        self.has_other_questions = False
 
     def read(self, data: Data) -> list[Answer]:
+        answers = self._read(data)
+        first: dict[int, Answer] = {}
+        disputed = {}
+        for answer in answers:
+            if answer.label not in (None, SKIP) and first.setdefault(answer.item, answer).label != answer.label:
+                disputed[answer.item] = answer.place
+        if disputed:
+            self.notes.append(
+                f"Labellers disagree on {len(disputed)} items, first {next(iter(disputed.values()))}; "
+                "ground truth counts, else the majority, else the newest"
+            )
+        return answers
+
+    def _read(self, data: Data) -> list[Answer]:
         if isinstance(data, pd.DataFrame):
             return self._table(data)
         path = Path(data).expanduser()
@@ -65,6 +91,16 @@ class LabelReader:
             if number is not None:
                 return number
         raise InputError(f"{place}: {spellings[0]!r} is not an item of this campaign")
+
+    def _check(self, item: int, code: object, place: str) -> None:
+        if code and str(code).casefold() != check_code(self._store.digest_of(item)):
+            raise InputError(
+                f"{place} is not this campaign's item of that id, by its {CHECK}; "
+                "the file belongs to another campaign, or its columns were sorted apart"
+            )
+
+    def _labeller(self, name: str) -> str:
+        return self._labellers.setdefault(spelling(name), name)
 
     def _item_by_file(self, place: str, file: str) -> int:
         """By the path that we gave it. Only an upload, which loses its folders, goes by its name alone."""
@@ -105,36 +141,53 @@ class LabelReader:
         return ImageColumn(table, str(self._setup.image_column)).read(0).size
 
     def _table(self, data: Data) -> list[Answer]:
-        table = read_table(data, ["item_id", "label"], encoding=self._encoding, decimal=self._decimal)
-        ids = to_text(table.column("item_id")).fillna("").tolist()
+        table = read_answer_table(data, self._encoding, self._decimal)
+        theirs = {name.casefold() for part in self._store.parts() for name in part.columns}
+        who = next((name for name in LABELLER_COLUMNS if name in table.frame and name not in theirs), None)
+        if "answer" not in theirs or table.name.endswith(".jsonl"):
+            table = _with_verdicts(table)
+        for name in filter(None, ["item_id", "label", who]):
+            is_garbled = to_text(table.column(name)).str.contains("\N{REPLACEMENT CHARACTER}", na=False)
+            table.refuse(name, is_garbled.to_numpy(bool), "is garbled; name its encoding, as in --encoding cp1252")
+
+        def texts(name: str | None) -> list[str]:
+            return to_text(table.frame[name]).fillna("").tolist() if name in table.frame else [""] * len(table)
+
         labels = column_labels(table, "label", self._setup.kind, self._setup.classes)
+        rows = zip(table.frame.index, texts("item_id"), texts(CHECK), texts(who), labels, strict=True)
         answers = []
-        for row, (id, label) in enumerate(zip(ids, labels, strict=True)):
+        for row, id, code, labeller, label in rows:
             if id or label is not None:
-                place = f"{table.name}, row {table.frame.index[row]}"
+                place = f"{table.name}, row {row}"
                 item = self._item(place, id, id.removeprefix("'"), id.removesuffix(".0"))
-                answers.append(Answer(item, label, place))
+                self._check(item, code, place)
+                answers.append(Answer(item, label, place, self._labeller(labeller)))
         return answers
 
     def _label_studio(self, tasks: list[Any], path: Path) -> list[Answer]:
+        form = "a Label Studio task of ours, exported as JSON (not JSON-MIN)"
+        with parsing(f"an entry of {path}", form):
+            questions = label_studio.questions(tasks)
+        only_ours = label_studio.CONTROL in questions
+        self.has_other_questions = len(questions) > 1
         answers = []
-        disputed = []
         for index, task in enumerate(tasks, 1):
-            with parsing(f"{path}, entry {index},", "a Label Studio task of ours, exported as JSON (not JSON-MIN)"):
+            with parsing(f"{path}, entry {index},", form):
                 place = f"{path}, task {task.get('id', index)}"
                 data = task["data"]
                 if "item_id" not in data and "image" in data:
                     item = self._item_by_file(place, unquote(data["image"]))
                 else:
                     item = self._item(place, str(data["item_id"]))
-                given = label_studio.labels(task, self._setup.kind, self._classes, place, partial(self._size, item))
-            answers.append(Answer(item, given[0], place))
-            if any(other != given[0] for other in given):
-                disputed.append(place)
-        if disputed:
-            self.notes.append(
-                f"Labellers disagree on {len(disputed)} items, first {disputed[0]}; ground truth or the newest counts"
-            )
+                self._check(item, data.get(CHECK), place)
+                measure = partial(self._size, item)
+                given = label_studio.annotations(
+                    task, self._setup.kind, self._classes, place, measure, only_ours=only_ours
+                )
+            answers.append(Answer(item, None, place))
+            for each in given:
+                labeller = self._labeller(each.labeller)
+                answers.append(Answer(item, each.label, place, labeller, each.time, each.is_ground_truth))
         return answers
 
     def _coco(self, document: Any, path: Path) -> list[Answer]:
@@ -163,6 +216,26 @@ class LabelReader:
                 f"COCO does not say whether the {empty} images without boxes were looked at; if so, pass --accept-empty"
             )
         return answers
+
+
+def read_answer_table(data: Data, encoding: str | None = None, decimal: str | None = None) -> Table:
+    """Only a few columns matter, so the others may be in any encoding, and a row may lack its last empty cells."""
+    if not encoding and not isinstance(data, pd.DataFrame) and Path(data).expanduser().is_file():
+        with Path(data).expanduser().open("rb") as file:
+            encoding = json.detect_encoding(file.read(4))  # By the byte-order mark.
+    expected = ["item_id", "label", CHECK, *LABELLER_COLUMNS]
+    return read_table(data, expected, encoding=encoding, decimal=decimal, lenient=True)
+
+
+def _with_verdicts(table: Table) -> Table:
+    """In Prodigy's rows, the label is a proposal: `reject` leaves the item out for labelling, and `ignore` skips it."""
+    if "answer" not in table.frame:
+        return table
+    verdicts = to_text(table.frame["answer"]).str.lower().fillna("")
+    if _VERDICTS.isdisjoint(verdicts) or not _VERDICTS.issuperset(verdicts[verdicts != ""]):
+        return table
+    labels = to_text(table.column("label")).where(verdicts == "accept").mask(verdicts == "ignore", "(skip)")
+    return replace(table, frame=table.frame.assign(label=labels))
 
 
 def _documents(path: Path) -> list[Any]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from adc_gym.campaign.configuration import Setup
 from adc_gym.campaign.io.read_pool import Pool, ReadOptions, read_pool
+from adc_gym.data.spelling import spelling
 from adc_gym.data.tables import Data, listed
 from adc_gym.errors import InputError
 
@@ -20,7 +21,7 @@ def read_tests(data: Data, setup: Setup, options: ReadOptions, sources: Collecti
     found = set(tests.sources)
     if tests.is_folder and len(found) == len(sources) == 1:  # Each is named after its own folder.
         return replace(tests, sources=np.full(len(tests.labels), next(iter(sources)), object))
-    if found.isdisjoint(sources):
+    if set(map(spelling, found)).isdisjoint(map(spelling, sources)):
         raise InputError(
             f"the sources in {tests.table.name} are {listed(sorted(found), 5)}, "
             f"but those of the pool are {listed(sorted(sources), 5)}"
