@@ -1,18 +1,59 @@
 """90% intervals for a score measured on a sample of items."""
 
 import math
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor
 
+from adc_gym.core.prediction_log import Predictions
 from adc_gym.tasks.metrics import accuracy
 from adc_gym.tasks.objectives import Objective
 
+TAILS = (0.05, 0.95)
+ENOUGH_ITEMS = 30
 _Z = 1.6449
-_TAILS = (0.05, 0.95)
 _NUM_RESAMPLES = 200
 _LEAST_RESAMPLED = 5
 _MOST_RESAMPLED = 1000
+
+
+class Score(NamedTuple):
+    """A source's score, its 90% interval if there is one, and how many labelled items of the source stand behind it."""
+
+    score: float
+    low: float | None
+    high: float | None
+    items: int
+
+
+def measured_score(objective: Objective, outputs: Tensor, labels: Tensor) -> Score | None:
+    """On a random sample of a source. None if it is empty, or the metric is undefined on it."""
+    score = objective.score(outputs, labels) if len(labels) else math.nan
+    if not math.isfinite(score):
+        return None
+    low, high = score_interval(objective, score, outputs, labels).tolist()
+    if not math.isfinite(low + high):
+        return Score(score, None, None, len(labels))
+    return Score(score, low, high, len(labels))
+
+
+def recent_score(objective: Objective, log: Sequence[Predictions], source: int) -> Score | None:
+    """On a source's random items from the newest batches of the log, as many batches as it takes to have enough."""
+    parts: list[Predictions] = []
+    for batch in reversed(log):
+        rows = np.flatnonzero(batch.random & (batch.sources == source))
+        if len(rows):
+            parts.append(batch.rows(rows))
+        if sum(len(part.items) for part in parts) >= ENOUGH_ITEMS:
+            break
+    if not parts:
+        return None
+    return measured_score(
+        objective, torch.cat([part.outputs for part in parts]), torch.cat([part.labels for part in parts])
+    )
 
 
 def score_interval(objective: Objective, score: float, outputs: Tensor, labels: Tensor) -> np.ndarray:
@@ -24,7 +65,9 @@ def score_interval(objective: Objective, score: float, outputs: Tensor, labels: 
         return np.full(2, np.nan)
     size = min(count, _MOST_RESAMPLED)
     draws = np.random.default_rng(0).integers(count, size=(_NUM_RESAMPLES, size))
-    ends = np.quantile([objective.score(outputs[draw], labels[draw]) for draw in draws], _TAILS)
+    scores = np.array([objective.score(outputs[draw], labels[draw]) for draw in draws])
+    defined = scores[np.isfinite(scores)]  # A resample may lack the class that the metric is about.
+    ends = np.quantile(defined, TAILS) if len(defined) else np.full(2, np.nan)
     return score + (ends - score) * math.sqrt(size / count)
 
 

@@ -1,0 +1,171 @@
+"""The present model's score in each source, with a 90% interval, on whatever metric the task has.
+
+A small Bayesian regression learns from the labelled items how the model's outputs relate to its errors. Each draw from
+it then imagines labels for a fair sample of the pool, and the model is scored against those. Picked items are harder
+than their source, but their outputs say so, and a term of the regression takes up the rest.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from scipy import special
+from torch import Tensor
+
+from adc_gym.estimates import glm
+from adc_gym.estimates.beliefs import ClassBeliefs
+from adc_gym.estimates.evidence import Evidence, PoolSample, Rows
+from adc_gym.estimates.intervals import TAILS, Score
+from adc_gym.tasks.metrics import accuracy, as_logits
+from adc_gym.tasks.objectives import Objective, absolute_error
+
+_MOST_DRAWS = 200
+_LEAST_DRAWS = 40
+_MOST_SCORINGS = 3000  # Draws times sources.
+_MOST_PAIRS = 500  # Of a source and an answer. The rarer ones share a coefficient.
+_LARGEST_LOGIT = 8.0
+_UNSEEN_CLASS_WEIGHT = 0.01
+_TINY = 1e-12
+
+# Priors for the log-odds that an answer is right, around what the model itself says.
+_LEVEL_SPREAD = 0.5
+_CONFIDENCE_SPREAD = 0.2
+_SOURCE_SPREAD = 0.25
+_PAIR_SPREAD = 0.3
+_UNSEEN_ANSWER_SPREAD = 1.5
+_PICKED_SPREAD = 0.1
+_LEFT_OUT_OPTIMISM = 0.1
+_LEFT_OUT_SPREAD = 0.1
+_AGE_SPREAD = 0.15
+
+# Priors for the logarithm of a number's absolute error. They are doubled for squared errors.
+_ERROR_LEVEL_SPREAD = 3.0
+_ERROR_SOURCE_SPREAD = 0.5
+_ERROR_SIZE_SPREAD = 0.3
+_ERROR_PICKED = 0.15
+_ERROR_PICKED_SPREAD = 0.15
+_ERROR_LEFT_OUT = -0.05
+_ERROR_LEFT_OUT_SPREAD = 0.05
+_ERROR_AGE = 0.15
+_ERROR_AGE_SPREAD = 0.1
+_LARGEST_SIZE = 3.0  # In standard deviations of the answers.
+
+Draw = Callable[[int], np.ndarray]  # From a source to its scores under each draw.
+
+
+def current_scores(objective: Objective, evidence: Evidence, num_sources: int) -> list[Score | None]:
+    """For an objective that `has_beliefs`. None where the pool has no item, or the metric is undefined."""
+    rows = evidence.rows()
+    if rows is None:
+        return [None] * num_sources
+    pool = evidence.unseen_pool(rows)
+    if not (rows.outputs.isfinite().all() and pool.outputs.isfinite().all()):
+        return [None] * num_sources
+    rng = np.random.default_rng(evidence.num_labels)
+    num_draws = int(np.clip(_MOST_SCORINGS // num_sources, _LEAST_DRAWS, _MOST_DRAWS))
+    draw = (_class_scores if objective.classes else _number_scores)(objective, rows, pool, num_draws, rng)
+    counts = np.bincount(rows.sources, rows.weights, num_sources).round().astype(int).tolist()
+    return [_summary(draw(source), counts[source]) if source in pool.sources else None for source in range(num_sources)]
+
+
+def _summary(scores: np.ndarray, num_items: int) -> Score | None:
+    defined = scores[np.isfinite(scores)]
+    if 2 * len(defined) < len(scores):
+        return None
+    low, high = np.quantile(defined, TAILS).tolist()
+    return Score(float(defined.mean().clip(low, high)), low, high, num_items)
+
+
+def _class_scores(objective: Objective, rows: Rows, pool: PoolSample, num_draws: int, rng: np.random.Generator) -> Draw:
+    """An imagined label is the model's answer, or else follows its beliefs about the other classes."""
+    num_rows = len(rows.items)
+    outputs = torch.cat([rows.outputs, pool.outputs])
+    sources = np.concatenate([rows.sources, pool.sources])
+    labels = rows.labels.numpy()
+    answers = as_logits(outputs).argmax(1).numpy()
+    beliefs = ClassBeliefs.fit(rows.outputs, rows.labels, objective).probabilities(outputs)
+    stated = beliefs.double().numpy()[np.arange(len(answers)), answers]
+    confidences = special.logit(stated).clip(-_LARGEST_LOGIT, _LARGEST_LOGIT)
+    is_right = answers[:num_rows] == labels
+
+    seen = np.zeros((sources.max() + 1, beliefs.shape[1]))
+    np.add.at(seen, (rows.sources, labels), rows.weights)
+    is_unseen_answer = seen[sources, answers] - _padded(is_right, len(sources)) < 0.5  # Apart from its own label.
+    terms = [
+        glm.slope(np.ones(len(sources)), spread=_LEVEL_SPREAD),
+        glm.slope(confidences, mean=1, spread=_CONFIDENCE_SPREAD),
+        glm.effects(sources, spread=_SOURCE_SPREAD),
+        glm.effects(_common(sources * beliefs.shape[1] + answers), spread=_PAIR_SPREAD),
+        glm.slope(is_unseen_answer, spread=_UNSEEN_ANSWER_SPREAD),
+        glm.slope(_padded(rows.picked, len(sources)), spread=_PICKED_SPREAD),
+        glm.slope(_padded(rows.left_out, len(sources)), mean=_LEFT_OUT_OPTIMISM, spread=_LEFT_OUT_SPREAD),
+        glm.slope(_padded(rows.age, len(sources)), spread=_AGE_SPREAD),
+    ]
+    chances = special.expit(glm.draw_predictors(terms, glm.logistic, is_right, rows.weights, num_draws, rng))
+
+    def draw(source: int) -> np.ndarray:
+        own = np.flatnonzero(pool.sources == source)
+        are_right = rng.random((len(own), num_draws)) < chances[own]
+        if objective.metric.compute is accuracy:
+            return are_right.mean(0)
+        own_answers = answers[num_rows + own]
+        weights = torch.from_numpy(np.where(seen[source] > 0, 1, _UNSEEN_CLASS_WEIGHT))
+        others = _other_classes(beliefs[num_rows + own] * weights, own_answers, num_draws, rng)
+        imagined = torch.from_numpy(np.where(are_right, own_answers[:, None], others))
+        own_outputs = pool.outputs[own]
+        return np.array([objective.score(own_outputs, each) for each in imagined.T])
+
+    return draw
+
+
+def _other_classes(beliefs: Tensor, answers: np.ndarray, num_draws: int, rng: np.random.Generator) -> np.ndarray:
+    """For each item, classes other than its answer, in proportion to the beliefs."""
+    weights = beliefs.clamp(min=_TINY)
+    weights[np.arange(len(answers)), answers] = 0
+    generator = torch.Generator().manual_seed(int(rng.integers(2**62)))
+    return torch.multinomial(weights, num_draws, replacement=True, generator=generator).numpy()
+
+
+def _number_scores(objective: Objective, rows: Rows, pool: PoolSample, num_draws: int, rng: np.random.Generator) -> Draw:
+    """Errors are taken to scale with the source, and with the size of the answer."""
+    power = 1 if objective.loss is absolute_error else 2
+    errors = rows.outputs.double() - rows.labels.reshape(rows.outputs.shape)
+    losses = errors.abs().pow(power).mean(1).numpy()
+    unit = losses.mean() + _TINY
+    losses = losses / unit
+    sources = np.concatenate([rows.sources, pool.sources])
+    answers = torch.cat([rows.outputs, pool.outputs]).double().mean(1).numpy()
+    sizes = ((answers - answers.mean()) / (answers.std() + _TINY)).clip(-_LARGEST_SIZE, _LARGEST_SIZE)
+
+    def for_rows(values: np.ndarray, mean: float, spread: float) -> glm.Term:
+        return glm.slope(_padded(values, len(sources)), mean=power * mean, spread=power * spread)
+
+    terms = [
+        glm.slope(np.ones(len(sources)), spread=power * _ERROR_LEVEL_SPREAD),
+        glm.effects(sources, spread=power * _ERROR_SOURCE_SPREAD),
+        glm.slope(sizes, spread=power * _ERROR_SIZE_SPREAD),
+        glm.slope(sizes**2, spread=power * _ERROR_SIZE_SPREAD / _LARGEST_SIZE),
+        for_rows(rows.picked, _ERROR_PICKED, _ERROR_PICKED_SPREAD),
+        for_rows(rows.left_out, _ERROR_LEFT_OUT, _ERROR_LEFT_OUT_SPREAD),
+        for_rows(rows.age, _ERROR_AGE, _ERROR_AGE_SPREAD),
+    ]
+    source_means = np.bincount(rows.sources, losses) / np.bincount(rows.sources).clip(min=1)
+    dispersion = max(float(np.var(losses / (source_means[rows.sources] + _TINY))), power / 2)
+    means = unit * np.exp(glm.draw_predictors(terms, glm.gamma, losses, rows.weights / dispersion, num_draws, rng))
+
+    def draw(source: int) -> np.ndarray:
+        own = means[pool.sources == source]
+        return rng.gamma(1 / dispersion, own * dispersion).mean(0) ** (1 / power)
+
+    return draw
+
+
+def _padded(values: np.ndarray, length: int) -> np.ndarray:
+    """With zeros for the pool's items, which are a fair sample and are scored by the present model."""
+    return np.pad(values.astype(float), (0, length - len(values)))
+
+
+def _common(groups: np.ndarray) -> np.ndarray:
+    """With -1 in place of all but the most common."""
+    distinct, counts = np.unique(groups, return_counts=True)
+    return np.where(np.isin(groups, distinct[np.argsort(-counts)[:_MOST_PAIRS]]), groups, -1)

@@ -1,0 +1,105 @@
+"""All that is known about the present model without a validation set, as rows that can be compared with labels."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from adc_gym.core.prediction_log import Predictions
+from adc_gym.data.split import ranks_within
+
+_ITEMS_PER_SOURCE = 500
+_LEAST_ITEMS_PER_SOURCE = 50
+_MOST_ITEMS = 6000
+_MOST_AGE = np.log(8)  # A model with under an eighth of the labels says little about the present one.
+
+
+class PoolSample(NamedTuple):
+    """A fair sample of each source, labelled or not. `items` are named as in the log."""
+
+    items: np.ndarray
+    sources: np.ndarray
+    outputs: Tensor
+
+
+class Rows(NamedTuple):
+    """Outputs for labelled items, each from a model that had not learnt the item.
+
+    Attributes:
+        picked: Whether a picker chose the item.
+        left_out: Whether the outputs are leave-one-out ones, whose model was tuned on the item all the same.
+        age: The logarithm of the labels now over those that the scoring model had.
+        weights: They add up to 1 over the rows of an item, so that no label counts twice.
+    """
+
+    items: np.ndarray
+    sources: np.ndarray
+    outputs: Tensor
+    labels: Tensor
+    picked: np.ndarray
+    left_out: np.ndarray
+    age: np.ndarray
+    weights: np.ndarray
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """On the CPU.
+
+    Attributes:
+        num_labels: How many the present model has learnt from.
+        pool: Its outputs for a sample of the pool.
+        log: What earlier models said about items before learning them.
+        left_out: What it would say of each item without that item's label, if the learner can tell.
+        test: What it says about items that it never learns.
+    """
+
+    num_labels: int
+    pool: PoolSample
+    log: Sequence[Predictions]
+    left_out: Predictions | None = None
+    test: Predictions | None = None
+
+    def rows(self) -> Rows | None:
+        """The best row of an item comes last. None if no labelled item was scored."""
+        recent = [batch for batch in self.log if self._age(batch) <= _MOST_AGE] or self.log[-1:]
+        batches = [batch for batch in (*recent, self.left_out, self.test) if batch is not None and len(batch.items)]
+        if not batches:
+            return None
+        sizes = [len(batch.items) for batch in batches]
+        items = np.concatenate([batch.items for batch in batches])
+        _, codes, repeats = np.unique(items, return_inverse=True, return_counts=True)
+        return Rows(
+            items,
+            np.concatenate([batch.sources for batch in batches]),
+            torch.cat([batch.outputs.cpu().reshape(len(batch.items), -1) for batch in batches]),
+            torch.cat([batch.labels.cpu() for batch in batches]),
+            ~np.concatenate([batch.random for batch in batches]),
+            np.repeat([batch is self.left_out for batch in batches], sizes),
+            np.repeat([self._age(batch) for batch in batches], sizes),
+            1 / repeats[codes],
+        )
+
+    def unseen_pool(self, rows: Rows) -> PoolSample:
+        """The sample as if all of it were new to the model.
+
+        A model is too sure of the items that it has learnt. Dropping those would drop the hard ones, which were picked,
+        so they get the outputs of a model that had not learnt them.
+        """
+        best_row = {item: row for row, item in enumerate(rows.items.tolist())}
+        found = np.array([best_row.get(item, -1) for item in self.pool.items.tolist()], np.int64)
+        outputs = self.pool.outputs.cpu().reshape(len(found), -1).clone()
+        outputs[found >= 0] = rows.outputs[found[found >= 0]]
+        return self.pool._replace(outputs=outputs)
+
+    def _age(self, batch: Predictions) -> float:
+        return float(np.log(max(self.num_labels, 1) / max(batch.model_labels, 1)).clip(min=0))
+
+
+def sample_rows(sources: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Those of a pool that make a `PoolSample`."""
+    size = np.clip(_MOST_ITEMS // (sources.max() + 1), _LEAST_ITEMS_PER_SOURCE, _ITEMS_PER_SOURCE)
+    return np.flatnonzero(ranks_within(sources, rng) < size)
