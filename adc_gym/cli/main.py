@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from typing import NoReturn
 
-from adc_gym.cli import campaign, compare, pool
+from adc_gym.cli import campaign, compare, pool, predict
 from adc_gym.errors import InputError, RunFailed, RunFailedWarning
 
 
@@ -24,6 +24,7 @@ def make_parser() -> argparse.ArgumentParser:
     compare.add_commands(commands)
     pool.add_commands(commands)
     campaign.add_commands(commands)
+    predict.add_commands(commands)
     return parser
 
 

@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 
 from adc_gym.data.backbones import Backbone, Network, backbone_device, choose_dtype, find_revision, loading
-from adc_gym.data.image_networks import PROMPTS, load_image_text, load_names, load_timm
+from adc_gym.data.image_networks import PROMPTS, ImageTextNetwork, TimmNetwork, Tower, load_image_text, load_names, load_timm
 from adc_gym.data.images import ImageColumn
 from adc_gym.errors import InputError
 
@@ -59,6 +59,12 @@ class ImageBackbone(Backbone):
     def load(self) -> Network:
         load = load_image_text if self.reads_names else load_timm
         return load(self.model, self.revision, self.side, self.device, self.dtype)
+
+    def tower(self) -> Tower:
+        """A copy of its own, in float32."""
+        if self.reads_names:
+            return ImageTextNetwork(self.model, self.revision, self.side, self.device, torch.float32).tower()
+        return TimmNetwork(self.model, self.side, self.device, torch.float32).tower()
 
 
 class NameBackbone(Backbone):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -22,6 +22,33 @@ _CPU_BATCH_SIZE = 4  # Larger is no faster on one thread, and a single image pay
 _GPU_BATCH_SIZE = 64
 _TIMM_DRAFT_SIDE = 256  # Saved models were trained on images decoded with it.
 _IMAGE_TEXT_TYPES = ("clip", "siglip")
+
+
+class Resizing(NamedTuple):
+    """How an image of any size becomes `height` by `width` pixels: it is scaled, and then its middle is cut out.
+
+    Attributes:
+        filter: `bicubic` or `bilinear`.
+        keeps_shape: Whether both sides are scaled alike, by what suits the shorter one.
+        share: How much of that side the cut takes.
+        in_whole_pixels: Whether the scaled size and the place of the cut are rounded.
+    """
+
+    height: int
+    width: int
+    filter: str = "bicubic"
+    keeps_shape: bool = False
+    share: float = 1
+    in_whole_pixels: bool = False
+
+
+class Tower(NamedTuple):
+    """A model in parts, for use in another: `network` takes what `resizing`, `mean` and `spread` make of an image."""
+
+    network: nn.Module
+    resizing: Resizing
+    mean: Sequence[float]
+    spread: Sequence[float]
 
 
 class _ImageNetwork(Network):
@@ -87,6 +114,15 @@ class TimmNetwork(_ImageNetwork):
     def _forward(self, batch: Tensor) -> Tensor:
         return self._network(batch)
 
+    def tower(self) -> Tower:
+        config = self._config
+        if self._side is not None:
+            return Tower(self._network, Resizing(self._side, self._side), config["mean"], config["std"])
+        _, height, width = config["input_size"]
+        keeps_shape = config["crop_mode"] != "squash"
+        resizing = Resizing(height, width, config["interpolation"], keeps_shape, config["crop_pct"], True)
+        return Tower(self._network, resizing, config["mean"], config["std"])
+
 
 def _timm_source(model: str) -> tuple[str, dict[str, Any]]:
     """timm's name for a model, and the options that keep it from falling back on pickled weights."""
@@ -140,6 +176,23 @@ class ImageTextNetwork(_ImageNetwork):
 
     def _forward(self, batch: Tensor) -> Tensor:
         return self.network.get_image_features(pixel_values=batch).pooler_output
+
+    def tower(self) -> Tower:
+        processor = self._processor
+        resizing = Resizing(self._side, self._side, keeps_shape=bool(getattr(processor, "do_center_crop", False)))
+        return Tower(_ImageFeatures(self.network), resizing, processor.image_mean, processor.image_std)
+
+
+class _ImageFeatures(nn.Module):
+    """An image-text model without its text tower."""
+
+    def __init__(self, network: Any) -> None:
+        super().__init__()
+        self.vision = network.vision_model
+        self.projection = getattr(network, "visual_projection", nn.Identity())
+
+    def forward(self, batch: Tensor) -> Tensor:
+        return self.projection(self.vision(pixel_values=batch).pooler_output)
 
 
 def _resize_positions(embeddings: Any, side: int) -> None:

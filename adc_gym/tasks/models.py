@@ -56,9 +56,9 @@ class Rescale(nn.Module):
 
     def forward(self, returned: Any) -> Tensor:
         outputs = answer_in(returned, len(self.mean))
-        if outputs.numel() != len(outputs) * len(self.mean):
+        if outputs.shape[1:].numel() != len(self.mean):
             return outputs  # The objective reports the mismatch.
-        return (outputs.reshape(len(outputs), -1) * self.spread + self.mean).view(outputs.shape)
+        return (outputs.reshape(-1, len(self.mean)) * self.spread + self.mean).view(outputs.shape)
 
 
 def cnn(

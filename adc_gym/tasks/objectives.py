@@ -188,7 +188,7 @@ class WithLogits(Objective):
 
     def _are_independent(self, outputs: Tensor) -> bool:
         """Whether each column is a yes-or-no question of its own."""
-        return outputs.numel() == len(outputs)
+        return outputs.shape[1:].numel() == 1
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ _NUM_SHAKES = 16
 
 def call_network(network: nn.Module, inputs: Tensor, num_outputs: int = 0) -> Tensor:
     """Its answer as a tensor. A lone item goes in twice, so that no `squeeze()` can drop the batch axis."""
-    if len(inputs) == 1:
+    if not torch.compiler.is_exporting() and len(inputs) == 1:
         return call_network(network, torch.cat([inputs, inputs]), num_outputs)[:1]
     return answer_in(network(inputs), num_outputs).float()
 

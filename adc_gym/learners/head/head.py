@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from adc_gym.data.encoders import Layout
+from adc_gym.learners.head.chunks import chunks
 from adc_gym.learners.head.classifier import Classifier, Pool, fit_classifier
 from adc_gym.learners.head.ensemble import Ensemble
 from adc_gym.learners.head.kernels import Kernel
@@ -127,7 +128,8 @@ class Head:
     def predict(self, inputs: Tensor) -> Tensor:
         """Calibrated log-probabilities of shape (n, classes), or numbers of shape (n, outputs)."""
         answer = self._model.predict if self._model else self._predict_without_labels
-        return torch.cat([answer(self._preprocess(chunk)) for chunk in inputs.split(PREDICTION_CHUNK_SIZE)])
+        parts = chunks(inputs.shape[0], PREDICTION_CHUNK_SIZE)
+        return torch.cat([answer(self._preprocess(inputs[rows])) for rows in parts])
 
     def predict_with_features(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
         """Both from one look at the inputs."""

@@ -7,6 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from adc_gym.learners.head.chunks import chunks
+
 NUM_NEIGHBOURS = 15
 NUM_HOPS = 3
 SEARCH_DIMENSIONS = 128
@@ -48,14 +50,18 @@ class NeighbourGraph:
 
     def find(self, embeddings: Tensor) -> Tensor:
         """The pool rows nearest to each embedding, shape (n, k)."""
+        if torch.compiler.is_exporting():  # The look-up only saves time.
+            return self._nearest(embeddings)
         keys = _fingerprint(embeddings)
         rows = torch.searchsorted(self.keys, keys).clamp(max=len(self.keys) - 1)
         neighbours = self.neighbours[rows]
         is_new = self.keys[rows] != keys
         if is_new.any():
-            queries = F.normalize(embeddings[is_new] @ self.projection)
-            neighbours[is_new] = _search(queries, self.points, neighbours.shape[1])
+            neighbours[is_new] = self._nearest(embeddings[is_new])
         return neighbours
+
+    def _nearest(self, embeddings: Tensor) -> Tensor:
+        return _search(F.normalize(embeddings @ self.projection), self.points, self.neighbours.shape[1])
 
     def smooth(self, embeddings: Tensor, neighbours: Tensor) -> Tensor:
         """Unit vectors halfway between each embedding and its neighbourhood."""
@@ -65,8 +71,8 @@ class NeighbourGraph:
 def _search(queries: Tensor, points: Tensor, count: int) -> Tensor:
     """Skips a query's own copy, so that the pool's items and new ones are treated alike."""
     found = []
-    for chunk in queries.split(CHUNK_SIZE):
-        nearest = (chunk @ points.T).topk(min(count + 1, len(points)))
+    for rows in chunks(queries.shape[0], CHUNK_SIZE):
+        nearest = (queries[rows] @ points.T).topk(min(count + 1, len(points)))
         is_copy = nearest.values[:, :1] > SAME_ITEM_COSINE
         found.append(torch.where(is_copy, nearest.indices[:, -count:], nearest.indices[:, :count]))
     return torch.cat(found)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from adc_gym.learners.head.chunks import chunks
 from adc_gym.learners.head.kernels import Kernel
 from adc_gym.learners.head.tokens import sum_by_text, sum_by_token, token_similarity
 from adc_gym.learners.head.views import Views
@@ -34,8 +35,8 @@ class KernelRidge:
 
     def __call__(self, views: Views) -> Tensor:
         """Shape (n, outputs)."""
-        chunks = torch.arange(len(views.table)).split(CHUNK_SIZE)
-        outputs = torch.cat([self.kernel.dense(views.take(rows), self.centres) @ self.dual for rows in chunks])
+        parts = chunks(views.table.shape[0], CHUNK_SIZE)
+        outputs = torch.cat([self.kernel.dense(views.take(rows), self.centres) @ self.dual for rows in parts])
         if views.token_ids.shape[1]:
             outputs += sum_by_text(views.token_ids, views.token_weights, self.token_slopes)
         return outputs
@@ -109,8 +110,8 @@ def _solve_nystroem(
 
 
 def _gram(kernel: Kernel, left: Views, right: Views) -> Tensor:
-    chunks = torch.arange(len(left.table)).split(CHUNK_SIZE)
-    gram = torch.cat([kernel.dense(left.take(rows), right) for rows in chunks])
+    parts = torch.arange(len(left.table)).split(CHUNK_SIZE)
+    gram = torch.cat([kernel.dense(left.take(rows), right) for rows in parts])
     if left.token_ids.shape[1]:
         cosines = token_similarity(left.token_ids, left.token_weights, right.token_ids, right.token_weights)
         gram.addcmul_(cosines, kernel.log_token_weight.exp())

@@ -39,6 +39,8 @@ class Forest:
 
     def __call__(self, table: Tensor) -> Tensor:
         """The mean over the trees, shape (n, outputs)."""
+        if torch.compiler.is_exporting():
+            return self._in_fixed_steps(table)
         cells = table.contiguous().numpy().ravel()
         columns = self.columns.numpy()
         thresholds = self.thresholds.numpy()
@@ -55,6 +57,26 @@ class Forest:
             leaves[moving] = nodes
             moving = moving[children.take(2 * nodes) != nodes]
         return F.embedding_bag(torch.from_numpy(leaves).view(len(self.roots), len(table)).T, self.values)
+
+    def _in_fixed_steps(self, table: Tensor) -> Tensor:
+        """The same without a test on the data, which a graph cannot hold."""
+        nodes = self.roots.expand(table.shape[0], -1)
+        children = self.children.flatten()
+        for _ in range(self.depth):
+            goes_right = table.gather(1, self.columns[nodes]) > self.thresholds[nodes]
+            nodes = children[2 * nodes + goes_right.long()]
+        return self.values[nodes].mean(1)
+
+    @property
+    def depth(self) -> int:
+        """That of the deepest tree."""
+        children = np.array(self.children.tolist())
+        nodes = np.array(self.roots.tolist())
+        depth = 0
+        while len(nodes := nodes[children[nodes, 0] != nodes]):
+            nodes = children[nodes].ravel()
+            depth += 1
+        return depth
 
 
 class ForestFit(NamedTuple):
