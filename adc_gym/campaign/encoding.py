@@ -17,6 +17,7 @@ from adc_gym.data.encoders import (
     square_images,
 )
 from adc_gym.data.roles import is_perceptual
+from adc_gym.data.spelling import find_values
 from adc_gym.data.tables import Table
 from adc_gym.errors import InputError
 from adc_gym.learners.training import SAMPLING_PICKERS
@@ -31,10 +32,10 @@ def with_encoder(pool: Pool, image_size: int | None) -> Pool:
     if "categories" in setup.encoder:
         kinds = dict.fromkeys(setup.encoder["categories"], "categorical")
         found = TableEncoder.fit(pool.table, rows, kinds, None).categories
-        joined = {
-            name: list(dict.fromkeys(old + found[name]))[:MAX_CATEGORIES]
-            for name, old in setup.encoder["categories"].items()
-        }
+        joined = {}
+        for name, old in setup.encoder["categories"].items():
+            new = [value for value, place in zip(found[name], find_values(found[name], old), strict=True) if place < 0]
+            joined[name] = (old + new)[:MAX_CATEGORIES]
         encoder = setup.encoder | {"categories": joined}
     elif setup.encoder:
         encoder = setup.encoder

@@ -31,13 +31,15 @@ _DATA: dict[str, dict[str, Any]] = {
     },
     "source_table": {"help": "for the same: a table of image and source"},
     "split_column": {"help": "holds train or test (default: split, if present)"},
+    "group_column": {"help": "rows that share a value of it, such as a patient, stay on one side of the split"},
+    "missing_label": {"help": "the label that means none, as in --missing-label=-1 (default: guessed)"},
     "test_data": {"help": "a second file or folder to test on"},
     "test_share": {"type": float, "help": "held out per source without a split (default: 0.2, at most 2,000)"},
     "kind": {
         "choices": ["classification", "multi-label", "regression", "detection"],
         "help": "(default: follows from the labels)",
     },
-    "columns": {"type": _pairs, "help": "NAME=KIND,...: numeric, categorical, date, text, image or ignore"},
+    "columns": {"type": _pairs, "help": "NAME=KIND,...: numeric, categorical, date, text, embedding, image or ignore"},
     "image_size": {
         "type": int,
         "help": "longer side in pixels (default: the images' own, at most 64; 320 for detection)",
@@ -46,7 +48,16 @@ _DATA: dict[str, dict[str, Any]] = {
     "decimal": {"help": "'.' or ',', where a number such as 1,234 could be read both ways"},
 }
 _FOR_BOXES = ("source_pattern", "source_table")
-_FOR_TABLES = ("label_column", "source_column", "split_column", "columns", "encoding", "decimal")
+_FOR_TABLES = (
+    "label_column",
+    "source_column",
+    "split_column",
+    "group_column",
+    "missing_label",
+    "columns",
+    "encoding",
+    "decimal",
+)
 
 
 def add_task_options(parser: argparse.ArgumentParser) -> None:
@@ -54,7 +65,7 @@ def add_task_options(parser: argparse.ArgumentParser) -> None:
     which = group.add_mutually_exclusive_group()
     which.add_argument("--task", help=f"{names_help('task')} (default: generated)")
     which.add_argument(
-        "--data", help="your CSV, TSV, Parquet or JSON Lines file, image folder, or COCO, YOLO or VOC export"
+        "--data", help="your CSV, Excel, Parquet or JSON Lines file, folder of images or shards, or export of boxes"
     )
     group.add_argument("--data-dir", help="where named data sets are kept (default: $ADC_DATA_DIR or ~/.cache/adc-gym)")
     group.add_argument(

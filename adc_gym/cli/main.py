@@ -1,6 +1,7 @@
 """Parsing, and turning a user's mistake into one line."""
 
 import argparse
+import io
 import os
 import sys
 import warnings
@@ -34,6 +35,8 @@ def _show_warning(message: object, *where: object, **more: object) -> None:
 def main(argv: Sequence[str] | None = None) -> int:
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())  # So that module:attribute finds the user's files.
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Redirected output may have an encoding that lacks a name's letters.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         arguments = make_parser().parse_args(argv)
         with warnings.catch_warnings():

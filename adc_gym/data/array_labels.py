@@ -34,9 +34,7 @@ def joined(parts: Sequence[Any]) -> np.ndarray:
     return _as_array([cell for array in arrays for cell in array])
 
 
-def read_labels(
-    parts: Sequence[Any], kind: str | None, *, perceptual: bool, own_model: bool, own_loss: bool
-) -> Labels:
+def read_labels(parts: Sequence[Any], kind: str | None, *, perceptual: bool, own_model: bool, own_loss: bool) -> Labels:
     """docs/own-models.md has the rules. `parts` are the labels of the pool and perhaps of a test set."""
     if isinstance(parts[0], pd.DataFrame):
         parts = [part[parts[0].columns] if isinstance(part, pd.DataFrame) else part for part in parts]
@@ -133,8 +131,7 @@ def _are_classes(labels: np.ndarray, *, perceptual: bool, some_missing: bool) ->
 
 def _numbers(labels: np.ndarray) -> np.ndarray:
     try:
-        with np.errstate(over="ignore"):
-            values = labels.astype(np.float32)
+        values = labels.astype(float)
     except (ValueError, TypeError) as error:
         raise InputError(f"the labels of a regression must be numbers ({error})") from error
     if not np.isfinite(values).all():
@@ -160,7 +157,11 @@ def _several(labels: np.ndarray, kind: str | None, columns: Any) -> tuple[np.nda
         return encode_rows(labels, kind), class_values([str(name) for name in names])
     if are_numbers and kind is None:
         return _numbers(labels), None
-    if are_numbers and labels.ndim == 2 and (kind != MULTI_LABEL or (labels != labels.round()).any() or labels.min() < 0):
+    if (
+        are_numbers
+        and labels.ndim == 2
+        and (kind != MULTI_LABEL or (labels != labels.round()).any() or labels.min() < 0)
+    ):
         raise InputError("rows of labels must hold only 0 and 1; for one label per item, pass their argmax")
     values, names = encode_lists([list(cell) if is_list(cell) else [cell] for cell in labels], kind)
     return values, class_values(names)

@@ -4,12 +4,13 @@ import re
 import warnings
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 from pandas.api.types import is_bool_dtype, is_float_dtype, is_numeric_dtype
 from pandas.tseries.api import guess_datetime_format
 
@@ -87,6 +88,20 @@ def _number_text(column: pd.Series) -> pd.Series:
     return text.str.replace("\N{MINUS SIGN}", "-")
 
 
+def plain_numbers(column: pd.Series) -> np.ndarray | None:
+    """float64 with NaN where the cell is missing, or None unless all other cells are numbers as programs write them."""
+    if is_numeric_dtype(column):
+        return None if is_bool_dtype(column) else column.to_numpy(float, na_value=np.nan)
+    try:
+        text = pc.utf8_trim_whitespace(pa.array(column.astype("string[pyarrow]")))
+        is_missing = pc.or_(pc.equal(text, ""), pc.equal(text, "?"))
+        filled = pc.if_else(is_missing, None, text) if pc.any(is_missing).as_py() else text
+        pc.cast(filled[:1], pa.float64())  # A column of words fails here, and at once.
+        return pc.cast(filled, pa.float64()).to_numpy(zero_copy_only=False)
+    except (pa.ArrowException, UnicodeError):
+        return None
+
+
 def share_of_numbers(column: pd.Series) -> float:
     """The share of the filled cells that are numbers."""
     if is_numeric_dtype(column) and not is_bool_dtype(column):
@@ -114,9 +129,10 @@ def to_numbers(table: Table, name: str, hint: str | None = None) -> tuple[np.nda
 
 def _parse_numbers(table: Table, name: str, hint: str | None) -> tuple[np.ndarray, str | None]:
     column = table.column(name)
-    if table.decimal == "." or not (table.decimal or table.semicolons):
-        with suppress(ValueError):  # Plain numbers, by far the most common, need no patterns.
-            return to_text(column).astype("float64[pyarrow]").to_numpy(float, na_value=np.nan), None
+    has_decimal_points = table.decimal == "." or not (table.decimal or table.semicolons)
+    plain_values = plain_numbers(column) if has_decimal_points else None
+    if plain_values is not None:  # By far the most common, and in no need of patterns.
+        return plain_values, None
     text = _number_text(column)
     marks = [table.decimal] if table.decimal else [".", ","]
     fits = {mark: text.str.fullmatch(_PATTERNS[mark]).fillna(True).to_numpy(bool) for mark in marks}

@@ -54,7 +54,7 @@ class ImageBackbone(Backbone):
         return choose_dtype(self.model, self.device)
 
     def content(self, items: ImageColumn, row: int) -> bytes:
-        return image_content(items, row)
+        return image_content(items, row) + (repr(list(items.levels)).encode() if items.levels else b"")
 
     def load(self) -> Network:
         load = load_image_text if self.reads_names else load_timm

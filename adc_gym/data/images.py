@@ -2,23 +2,26 @@
 
 import io
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from PIL import ExifTags, Image, ImageOps
 
-from adc_gym.data.tables import SPLIT_NAMES, Table
+from adc_gym.data.tables import SPLIT_NAMES as SPLIT_NAMES
+from adc_gym.data.tables import Table
 from adc_gym.errors import InputError
 
 MAX_IMAGES = 2_000_000
-SUFFIXES = (".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
+SUFFIXES = (".avif", ".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
 _UNREADABLE = (OSError, SyntaxError, ValueError, Image.DecompressionBombError)
 _SIDEWAYS_ORIENTATIONS = (5, 6, 7, 8)  # The EXIF values that swap width and height.
 _16_TO_8_BITS = 65535 // 255
+_USUAL_BITS = (8, 10, 12, 14, 16)
+_IMAGES_FOR_LEVELS = 64
+_OVERSHOOT = 0.1  # Resampling and noise take floats a little past 0 and 1.
 
 
 def is_image_cell(cell: Any) -> bool:
@@ -30,9 +33,16 @@ def is_image_cell(cell: Any) -> bool:
 
 
 class ImageColumn:
-    """A table's images. Each is upright, in RGB, and on white where it was transparent."""
+    """A table's images. Each is upright, in RGB, and on white where it was transparent.
 
-    def __init__(self, table: Table, name: str) -> None:
+    Attributes:
+        levels: The values of black and white in images of more than 8 bits; by default the whole 16-bit range.
+    """
+
+    levels: Sequence[float] | None = None
+
+    def __init__(self, table: Table, name: str, levels: Sequence[float] | None = None) -> None:
+        self.levels = levels
         self._table = Table(table.column(name).to_frame(), table.name, table.folder.absolute())
         self._name = name
         self._cells = self._table.frame[name].array
@@ -62,7 +72,30 @@ class ImageColumn:
         with self.open(row) as image:
             if at_least:
                 image.draft(None, (2 * at_least, 2 * at_least))
-            return _to_rgb(ImageOps.exif_transpose(image))
+            return _to_rgb(ImageOps.exif_transpose(image), self.levels)
+
+    def size(self, row: int) -> tuple[int, int]:
+        with self.open(row) as image:
+            return _upright_size(image)
+
+    def find_levels(self) -> list[float] | None:
+        """One pair for all images, so that a dark one stays darker. None if a sample has only 8-bit images."""
+        extremes = []
+        are_floats = False
+        for row in np.random.default_rng(0).choice(len(self), min(len(self), _IMAGES_FOR_LEVELS), replace=False):
+            with suppress(InputError), self.open(row) as image:  # A damaged image is reported when it is needed.
+                if _is_deep(image):
+                    values = np.nan_to_num(np.asarray(image), posinf=0, neginf=0)
+                    extremes += [float(values.min()), float(values.max())]
+                    are_floats |= image.mode == "F"
+        if not extremes:
+            return None
+        low = min(extremes)
+        high = max(extremes)
+        if are_floats:
+            is_unit = low >= -_OVERSHOOT and 0.5 <= high <= 1 + _OVERSHOOT
+            return [0.0, 1.0] if is_unit or low == high else [min(low, 0.0), high]
+        return [min(low, 0.0), next((2.0**bits - 1 for bits in _USUAL_BITS if high < 2**bits), high)]
 
     def source(self, row: int) -> str | io.BytesIO | Image.Image:
         """The image's path, or the image itself if the table holds it."""
@@ -88,8 +121,15 @@ class ImageColumn:
             raise InputError(f"{place}: not a readable image ({error})") from error
 
 
-def _to_rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith("I"):  # Pillow would clip 16-bit values at 255.
+def _is_deep(image: Image.Image) -> bool:
+    return image.mode.startswith(("I", "F"))
+
+
+def _to_rgb(image: Image.Image, levels: Sequence[float] | None) -> Image.Image:
+    if levels and _is_deep(image):
+        shades = np.interp(np.nan_to_num(np.asarray(image)), levels, [0, 255])
+        image = Image.fromarray(shades.round().astype(np.uint8))
+    elif image.mode.startswith("I"):  # Pillow would clip 16-bit values at 255.
         image = Image.fromarray((np.asarray(image) // _16_TO_8_BITS).clip(0, 255).astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
@@ -100,18 +140,50 @@ def upright_size(path: Path) -> tuple[int, int]:
     """Width and height as a viewer shows the image, without decoding it."""
     try:
         with Image.open(path) as image:
-            # The base class's method, since PNG's own decodes the pixels to look for a tag after them.
-            turned = Image.Image.getexif(image).get(ExifTags.Base.Orientation) in _SIDEWAYS_ORIENTATIONS
-            return (image.height, image.width) if turned and image.format != "TIFF" else image.size
+            return _upright_size(image)
     except _UNREADABLE as error:
         raise InputError(f"{path}: not a readable image ({error})") from error
+
+
+def _upright_size(image: Image.Image) -> tuple[int, int]:
+    # The base class's method, since PNG's own decodes the pixels to look for a tag after them.
+    turned = Image.Image.getexif(image).get(ExifTags.Base.Orientation) in _SIDEWAYS_ORIENTATIONS
+    return (image.height, image.width) if turned and image.format != "TIFF" else image.size
+
+
+def _walk(root: Path) -> Iterator[tuple[str, list[str], list[str]]]:
+    """As `os.walk`, and through links that do not lead above `root`. Each folder comes once."""
+    real_root = root.resolve()
+    seen = set()
+    tops = [str(root)]
+    for top in tops:  # It grows as links are found.
+        for folder, folders, files in os.walk(top):
+            real = Path(folder).resolve()
+            if real in seen or real in real_root.parents:
+                folders.clear()
+                continue
+            seen.add(real)
+            yield folder, folders, files
+            tops += [path for name in sorted(folders) if os.path.islink(path := os.path.join(folder, name))]
+
+
+def is_image_folder(data: object) -> bool:
+    """Any folder is one, unless it holds Parquet files and no images."""
+    if not isinstance(data, str | Path) or not Path(data).expanduser().is_dir():
+        return False
+    has_shards = False
+    for _, _, files in _walk(Path(data).expanduser()):
+        if any(name.lower().endswith(SUFFIXES) for name in files):
+            return True
+        has_shards |= any(name.lower().endswith(".parquet") for name in files)
+    return not has_shards
 
 
 def list_files(root: Path, suffixes: tuple[str, ...]) -> list[str]:
     """Sorted relative paths. Hidden files and other kinds of file are passed over."""
     paths: list[str] = []
     num_images = 0
-    for folder, folders, files in os.walk(root, followlinks=True):
+    for folder, folders, files in _walk(root):
         is_campaign = "campaign.db" in files
         is_comparison = "settings.json" in files and "runs" in folders
         if folder != str(root) and (is_campaign or is_comparison):
@@ -131,26 +203,3 @@ def list_images(root: Path) -> list[str]:
     if not paths:
         raise InputError(f"{root} holds no images ({', '.join(SUFFIXES)})")
     return paths
-
-
-def read_folder(root: Path) -> Table:
-    """[split/][source/]class/file as a table of those columns and `image`, indexed by path."""
-    paths = pd.Series(list_images(root), dtype="string[pyarrow]")
-    depths = paths.str.count("/")
-    depth = int(depths.mode().iloc[-1])
-    if (depths != depth).any():
-        odd = paths[depths != depth].iloc[0]
-        usual = paths[depths == depth].iloc[0]
-        raise InputError(f"{root / odd} lies at another depth than most images, such as {usual}; move it")
-    parts = paths.str.split("/", expand=True).iloc[:, :depth]
-    columns = []
-    if depth > 1 and parts[0].str.lower().isin(SPLIT_NAMES).all():
-        columns.append("split")
-    levels_left = depth - len(columns)
-    if levels_left not in (1, 2):
-        raise InputError(f"{root / paths[0]}: lay the folder out as class/file or source/class/file")
-    if levels_left == 2:
-        columns.append("source")
-    columns.append("label")
-    frame = parts.set_axis(columns, axis=1).assign(image=paths)
-    return Table(frame.set_axis(pd.Index(paths), axis=0), str(root), root)

@@ -7,13 +7,14 @@ import numpy as np
 import pandas as pd
 
 from adc_gym.data.cells import missing_labels, share_of_numbers, to_codes, to_numbers, to_text
+from adc_gym.data.label_values import FEW_VALUES, ask_if_unsure
+from adc_gym.data.label_values import looks_like_classes as looks_like_classes
 from adc_gym.data.tables import SPLIT_NAMES, Data, Table, listed, read_table
 from adc_gym.errors import InputError
 
 MAX_SOURCES = 1000
 MAX_CLASSES = 10_000
 HELD_OUT = ("validation", "test")
-_FEW_VALUES = 20
 _MOSTLY_NUMBERS = 0.8
 
 
@@ -24,6 +25,7 @@ class Roles:
     label_column: str | None = None
     source_column: str | Sequence[str] | None = None
     split_column: str | None = None
+    group_column: str | None = None
 
     @property
     def label(self) -> str:
@@ -46,13 +48,19 @@ class Roles:
 
     @property
     def columns(self) -> list[str]:
-        return [self.label, self.split, *self.sources]
+        return [self.label, self.split, *self.sources, *filter(None, [self.group_column])]
 
     def read_table(
-        self, data: Data, *, others: Sequence[str] = (), encoding: str | None = None, decimal: str | None = None
+        self,
+        data: Data,
+        *,
+        others: Sequence[str] = (),
+        inputs: Sequence[str] = (),
+        encoding: str | None = None,
+        decimal: str | None = None,
     ) -> Table:
-        """Find the header by these columns and `others`, and give numbered classes their names."""
-        table = read_table(data, [*self.columns, *others], encoding=encoding, decimal=decimal)
+        """Find the header by these columns, `others` and `inputs`, and give numbered classes their names."""
+        table = read_table(data, [*self.columns, *others], inputs=inputs, encoding=encoding, decimal=decimal)
         if self.label in table.class_names:  # Hugging Face stores classes as numbers, with -1 for "no label".
             names = dict(enumerate(table.class_names[self.label]))
             table.frame[self.label] = table.column(self.label).map(names)
@@ -84,16 +92,6 @@ def check_source_count(count: int) -> None:
         raise InputError(f"{count:,} sources are over the limit of {MAX_SOURCES:,}; group them")
 
 
-def looks_like_classes(values: np.ndarray, *, perceptual: bool) -> bool:
-    """Up to 20 different whole numbers are classes. For images and text, so is any full run from 0 or 1."""
-    distinct = np.unique(values)
-    if values.ndim > 1 or (distinct != distinct.round()).any():
-        return False
-    if len(distinct) <= _FEW_VALUES:
-        return True
-    return perceptual and distinct[0] <= 1 and bool((np.diff(distinct) == 1).all())
-
-
 def class_values(names: Sequence[str]) -> tuple[str | int, ...]:
     """Predictions give back whole numbers where the labels were whole numbers."""
     whole = all(name.removeprefix("-").isdecimal() and str(int(name)) == name for name in names)
@@ -111,11 +109,13 @@ def targets_of(
     column = _joined(tables, label)
     distinct = column.drop_duplicates()
     share = share_of_numbers(distinct)
-    numeric = share == 1 or (share > _MOSTLY_NUMBERS and len(distinct) > _FEW_VALUES)
+    numeric = share == 1 or (share > _MOSTLY_NUMBERS and len(distinct) > FEW_VALUES)
     if kind == "regression" or (kind is None and numeric):
         values = np.concatenate([to_numbers(table, label)[0] for table in tables])
+        if kind is None:
+            ask_if_unsure(values, f"{tables[0].name}, column {label!r}", perceptual=perceptual)
         if kind or not looks_like_classes(values, perceptual=perceptual):
-            return values.astype(np.float32), None
+            return values, None
     codes, names = to_codes(column)
     if len(tables) == 2 and not set(codes[: len(tables[0])]) & set(codes[len(tables[0]) :]):
         raise InputError(f"{tables[0].name} and {tables[1].name} share no class; the labels are {listed(names)}")

@@ -63,12 +63,32 @@ class Split:
         """Each item's place, from 0, in a fixed shuffle of its source."""
         return ranks_within(self.sources, np.random.default_rng(0))
 
-    def hold_out(self, share: float, most: float = np.inf) -> tuple["Split", "Split"]:
-        """Split off a share of every source, always the same items. A source of one item keeps it."""
-        sizes = np.bincount(self.sources)
-        num_held = np.minimum(np.ceil(share * sizes), sizes - 1).clip(max=most)
-        held = self.ranks < num_held[self.sources]
+    def hold_out(self, share: float, most: float = np.inf, groups: np.ndarray | None = None) -> tuple["Split", "Split"]:
+        """Split off a share of every source, always the same items. A source of one item keeps it.
+
+        Args:
+            groups: A number per item. Items with the same number stay together, and count as one of them does.
+        """
+        if groups is not None and np.bincount(groups).max() > 1:
+            held = self._held_groups(share, most, groups)
+        else:
+            sizes = np.bincount(self.sources)
+            num_held = np.minimum(np.ceil(share * sizes), sizes - 1).clip(max=most)
+            held = self.ranks < num_held[self.sources]
         return self.subset(~held), self.subset(held)
+
+    def _held_groups(self, share: float, most: float, groups: np.ndarray) -> np.ndarray:
+        """A random item leads each group. Each source gives groups, in their leaders' order, until it has its share."""
+        shuffled = np.random.default_rng(1).permutation(len(self))
+        leaders = shuffled[np.unique(groups[shuffled], return_index=True)[1]]
+        leaders = leaders[np.lexsort((self.ranks[leaders], self.sources[leaders]))]
+        owners = self.sources[leaders]
+        sizes = np.bincount(groups)[groups[leaders]]
+        totals = np.bincount(owners, sizes)
+        before = sizes.cumsum() - sizes - (totals.cumsum() - totals)[owners]
+        is_wanted = before < np.ceil(share * totals).clip(max=most)[owners]
+        is_last = before + sizes == totals[owners]
+        return np.isin(groups, groups[leaders[is_wanted & ~is_last]])
 
 
 def as_tensor(values: Any) -> Tensor:

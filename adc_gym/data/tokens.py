@@ -1,16 +1,34 @@
 """Texts as the hashed ids of their words or of their character n-grams."""
 
+import re
+import unicodedata
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from adc_gym.data.ragged import ragged_range
 
 NUM_BUCKETS = 2**16
 NUM_TOKENS = 256
 _WORD = r"[\u0e00-\u0e7f\u3040-\u9fff]|\w+|[!?]"  # Scripts without spaces count each character as a word.
+_EMOJI = "[\u2600-\u27bf\u2b00-\u2b55\U0001f1e6-\U0001faff]"
+
+
+def with_emoji_named(texts: pd.Series) -> pd.Series:
+    """Each emoji as its name in words, since tokenizers drop emoji or read them all alike."""
+    has_emoji = texts.str.contains(_EMOJI).fillna(False).to_numpy(bool)
+    if not has_emoji.any():
+        return texts
+    named = texts.copy()
+    named[has_emoji] = [re.sub(f"({_EMOJI})\ufe0f?", _emoji_name, text).strip() for text in texts[has_emoji]]
+    return named
+
+
+def _emoji_name(match: re.Match[str]) -> str:
+    return f" {unicodedata.name(match[1], f'emoji{ord(match[1])}').lower()} "
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ import pandas as pd
 from adc_gym.experiments.executors import Failure
 from adc_gym.experiments.findings import control_of, paired_difference, spending_to_reach, verdict
 from adc_gym.experiments.result import Result, worst_and_mean
-from adc_gym.experiments.statistics import interval
+from adc_gym.experiments.statistics import UNBOUNDED, interval, score_bounds
 from adc_gym.learners.reading import split_scores
 from adc_gym.tasks.task import AnyTask, Task
 
@@ -99,12 +99,14 @@ class Comparison:
         if control is None or runs["agent"].nunique() == 1:
             return ""
         lines = [f"Paired difference from {control}"]
+        low, high = score_bounds(self.task.metric)
         for agent in runs["agent"].unique():
-            gaps = {
-                name: paired_difference(runs, agent, control, name) for name in ("worst", "mean") if agent != control
-            }
-            sign = self.task.metric.sign
-            if said := [f"{name} {gap:+{self._style}} ({verdict(gap, sign)})" for name, gap in gaps.items() if gap]:
+            said = []
+            for name in ("worst", "mean") if agent != control else ():
+                if gap := paired_difference(runs, agent, control, name):
+                    shown = gap.within((low - high, high - low), f"+{self._style}")
+                    said.append(f"{name} {shown} ({verdict(gap, self.task.metric.sign)})")
+            if said:
                 lines.append(f"  {agent}: {', '.join(said)}")
         return "\n".join(lines)
 
@@ -112,12 +114,14 @@ class Comparison:
         rows = {}
         for agent, own in runs.groupby("agent", sort=False):
             columns = [name for name in ["worst", "mean", "regret", "retrained_worst", "retrained_mean"] if name in own]
-            rows[agent] = {
-                name: format(interval(own[name]), self._style) if own[name].notna().any() else "" for name in columns
-            }
+            rows[agent] = {name: self._interval(own[name]) for name in columns}
             rows[agent] |= {name: f"{own[name].mean():.6g}" for name in ["labels", "spent"]}
             rows[agent] |= {"seconds": f"{own['seconds'].mean():.1f}", "seeds": str(len(own))}
         return pd.DataFrame(rows).T.to_string()
+
+    def _interval(self, scores: pd.Series) -> str:
+        bounds = UNBOUNDED if scores.name == "regret" else score_bounds(self.task.metric)
+        return interval(scores).within(bounds, self._style) if scores.notna().any() else ""
 
     def _sources(self, runs: pd.DataFrame) -> str:
         names = list(self.task.source_names)

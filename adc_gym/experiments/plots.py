@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from adc_gym.experiments.comparison import Comparison
-from adc_gym.experiments.statistics import interval
+from adc_gym.experiments.statistics import UNBOUNDED, interval, score_bounds
 
 _STYLE = {
     "text.parse_math": False,  # Names are the user's text, dollar signs included.
@@ -31,12 +31,15 @@ def figure(path: Path, columns: int = 1, size: tuple[float, float] = (6.4, 4.2))
         canvas.savefig(path)
 
 
-def draw_band(axes: Axes, points: pd.DataFrame, along: str, x: str, y: str, label: str) -> None:
+def draw_band(
+    axes: Axes, points: pd.DataFrame, along: str, x: str, y: str, label: str, bounds: tuple[float, float] = UNBOUNDED
+) -> None:
     """The mean of `y` against the mean of `x` at each value of `along`, with its interval over seeds."""
     groups = points.replace([np.inf, -np.inf], np.nan).groupby(along)
     mean, margin = np.array([interval(group[y]) for _, group in groups]).T
     (line,) = axes.plot(groups[x].mean(), mean, marker="o", markersize=3, label=label)
-    axes.fill_between(groups[x].mean(), mean - margin, mean + margin, color=line.get_color(), alpha=0.15, lw=0)
+    low, high = np.clip([mean - margin, mean + margin], *bounds)
+    axes.fill_between(groups[x].mean(), low, high, color=line.get_color(), alpha=0.15, lw=0)
 
 
 def plot_worst(comparison: Comparison, path: Path) -> None:
@@ -54,7 +57,7 @@ def plot_worst(comparison: Comparison, path: Path) -> None:
         along = "step"
     with figure(path) as (axes,):
         for agent, own_points in points.groupby("agent", sort=False):
-            draw_band(axes, own_points, along, "spent", "worst", str(agent))
+            draw_band(axes, own_points, along, "spent", "worst", str(agent), score_bounds(comparison.task.metric))
         unit = "labels" if (table["labels"] == table["spent"]).all() else "budget"
         axes.set_xlabel(f"{unit} spent" + (" (a complete run at each point)" if complete else " so far"))
         axes.set(ylabel=f"worst source's {comparison.task.metric.name}", title=comparison.task.name)

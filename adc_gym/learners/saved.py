@@ -56,6 +56,7 @@ class TrainedModel:
             raise InputError(f"this model has format {card['format']}; upgrade adc-gym to open it")
         self.classes: list[str | int] | None = card["classes"]
         self._kind: str = card["kind"]
+        self._label_offset = np.array(card.get("label_offset", 0))
         self.encoder = card["encoder"] and encoder_from_json(card["encoder"])
         with PrivateRandomness(0).active():
             self.predictor = _rebuild(card, from_bytes(files[WEIGHTS]), model, choose_device(device))
@@ -98,7 +99,8 @@ class TrainedModel:
         if isinstance(self.encoder, QuestionEncoder):
             return np.array(self.encoder.decode(outputs.long().numpy()))
         if self.classes is None:
-            return (outputs.squeeze(1) if outputs.ndim == 2 else outputs).numpy()
+            numbers = (outputs.squeeze(1) if outputs.ndim == 2 else outputs).numpy()
+            return numbers + self._label_offset if self._label_offset.any() else numbers
         return np.array(self.classes)[as_logits(outputs).argmax(1).numpy()]
 
     def detect(self, data: Any, least_score: float = CONFIDENT) -> pd.DataFrame:
@@ -172,6 +174,7 @@ def model_files(task: AnyTask, learner: Learner) -> ModelFiles:
         "rescale": getattr(task.model, "rescale", 0),
         "wrapper": getattr(task.model, "wrapper", None),
         "classes": task.classes,
+        "label_offset": getattr(task, "label_offset", 0),
         "encoder": task.encoder and encoder_to_json(task.encoder),
     }
     return {CARD: json.dumps(card, indent=1).encode(), WEIGHTS: to_bytes(learner.model_state())}

@@ -6,8 +6,10 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import torch
 
 from adc_gym.data.roles import MAX_CLASSES, check_source_count, split_names
+from adc_gym.data.scaling import ScalingEncoder, label_offset
 from adc_gym.data.split import Rows, Split
 from adc_gym.data.tables import Table, listed
 from adc_gym.errors import InputError
@@ -17,10 +19,13 @@ from adc_gym.tasks.metrics import Metric, usual_metric
 from adc_gym.tasks.models import IMAGE_MODELS, Architecture, ClosedForm
 from adc_gym.tasks.objectives import Classification, Objective, mean_loss, objective_for
 from adc_gym.tasks.options import HEAD, TaskOptions
+from adc_gym.tasks.splitting import measurable
 from adc_gym.tasks.task import AnyTask, Encoded, StandIn, Task, require_data
 
 _USUAL_BUDGET = 2000
 _LEAST_LABELS_PER_SOURCE = 20
+_VALUES_FOR_SCALING = 2**22
+_WIDEST_SCALED = 1024  # Wider arrays are pixels or embeddings, whose columns share one scale.
 
 
 def assemble(
@@ -48,6 +53,12 @@ def assemble(
         raise InputError(f"classification needs 2 to {MAX_CLASSES:,} classes, but the labels are {listed(classes, 5)}")
     check_splits(pool, test, source_names)
     notes = list(notes)
+    test = measurable(test, source_names, notes)
+    offset = np.zeros(())
+    if classes is None:
+        pool, test, offset = _in_float32(pool, test, options)
+    if encoded.encoder is None and not options.has_own_model:
+        encoded = raw = _with_scaling(encoded, pool)
     if classes:
         unseen = np.setdiff1d(test.labels[test.ids], pool.labels[pool.ids])
         if len(unseen):
@@ -74,9 +85,33 @@ def assemble(
         paper=_paper_model(options, network),
         stand_in=stand_in,
         encoder=encoded.encoder,
+        label_offset=offset.tolist(),
         item_names=item_names,
         notes=tuple(notes),
     )
+
+
+def _in_float32(pool: Split, test: Split, options: TaskOptions) -> tuple[Split, Split, np.ndarray]:
+    """With regression labels as models take them, and their offset. A user's loss or score gets them as they are."""
+    offset = np.zeros(())
+    if options.loss is None and options.score is None:
+        offset = label_offset(pool.labels[pool.ids])
+    with np.errstate(over="ignore"):
+        labels = [(np.asarray(side.labels) - offset).astype(np.float32) for side in (pool, test)]
+    if any(np.isinf(each).any() for each in labels):
+        raise InputError("some labels are too large for float32; divide them by a power of ten")
+    return replace(pool, labels=labels[0]), replace(test, labels=labels[1]), offset
+
+
+def _with_scaling(raw: Encoded, pool: Split) -> Encoded:
+    """A bare array gets an encoder if its columns have outliers, long tails or large offsets."""
+    array = raw.pool_inputs
+    if not isinstance(array, np.ndarray | torch.Tensor) or array.ndim != 2 or array.shape[1] > _WIDEST_SCALED:
+        return raw
+    encoder = ScalingEncoder.fit(array[pool.ids[:: len(pool) * array.shape[1] // _VALUES_FOR_SCALING + 1]])
+    if encoder is None:
+        return raw
+    return Encoded(encoder, encoder.encode(array), encoder.encode(raw.test_inputs))
 
 
 def split_by_column(table: Table, column: str, items: Split, notes: list[str]) -> tuple[Split, Split]:
@@ -159,8 +194,8 @@ def _objective(options: TaskOptions, pool: Split, classes: Sequence[Any], *, sou
     if options.loss is not None:
         objective = replace(objective, loss=options.loss)
         if not classes and options.metric is None:
-            objective = replace(objective, metric=Metric("loss", partial(mean_loss, options.loss), False))
+            objective = replace(objective, metric=Metric("loss", partial(mean_loss, options.loss), False, is_own=True))
     if options.score is not None:
         name = getattr(options.score, "__name__", "score").replace("<lambda>", "score")
-        objective = replace(objective, metric=Metric(name, options.score, options.higher_is_better))
+        objective = replace(objective, metric=Metric(name, options.score, options.higher_is_better, is_own=True))
     return objective

@@ -23,6 +23,7 @@ from adc_gym.tasks.assemble import assemble
 from adc_gym.tasks.from_table import task_from_table
 from adc_gym.tasks.models import OwnModel
 from adc_gym.tasks.options import TaskOptions
+from adc_gym.tasks.splitting import separated_items
 from adc_gym.tasks.task import Encoded, Task
 
 _MOST_CHANNELS = 4
@@ -79,9 +80,11 @@ def task_from_arrays(
     for rows in arrays:
         own = slice(start, start + len(rows))
         start += len(rows)
-        items = Split(encoder.encode(rows) if encoder else rows, targets.values[own], np.arange(len(rows)), source_codes[own])
+        items = Split(
+            encoder.encode(rows) if encoder else rows, targets.values[own], np.arange(len(rows)), source_codes[own]
+        )
         splits.append(items.subset(targets.known[own]))
-    pool, held = splits if test else chosen.hold_out(splits[0])
+    pool, held = separated_items(chosen, splits, notes)
     if isinstance(arrays[0], SparseRows) and arrays[0].shape[1] > MAX_COLUMNS and not has_own_network:
         form = replace(form, kept=arrays[0].most_used_columns(pool.ids, MAX_COLUMNS))
         notes.append(f"Inputs: the {len(form.kept):,} most used of {arrays[0].shape[1]:,} sparse columns")
@@ -181,7 +184,9 @@ def _image_layout(rows: Any) -> ArrayEncoder | None:
     return None
 
 
-def _with_backbone(raw: Encoded, arrays: Sequence[Any], pool: Split, options: TaskOptions, device: str | None) -> Encoded:
+def _with_backbone(
+    raw: Encoded, arrays: Sequence[Any], pool: Split, options: TaskOptions, device: str | None
+) -> Encoded:
     """The features of the backbone that the user named, or of the default one for photographs."""
     first = pool.take_inputs(np.arange(1))
     backbone = options.backbone or photograph_backbone(first, device)

@@ -1,22 +1,31 @@
 """Tasks from a table or an image folder."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from adc_gym.data.columns import KINDS, column_kinds
+from adc_gym.data.cells import to_codes, to_text
+from adc_gym.data.columns import KINDS, column_kinds, sampled_rows
+from adc_gym.data.copies import only_where, table_copies
 from adc_gym.data.default_backbones import default_backbone, with_backbone
-from adc_gym.data.encoders import ImageEncoder, TableEncoder, fit_encoder
-from adc_gym.data.images import read_folder
+from adc_gym.data.encoders import ImageEncoder, TableEncoder, fit_encoder, typical_size
+from adc_gym.data.folders import read_folder, read_metadata
+from adc_gym.data.giveaways import without_restatements
+from adc_gym.data.images import ImageColumn, is_image_folder
+from adc_gym.data.item_copies import item_copies
+from adc_gym.data.label_values import marked_unlabelled
 from adc_gym.data.roles import Roles, is_perceptual, sources_of, targets_of
 from adc_gym.data.split import Split
 from adc_gym.data.tables import Data, Table, listed
+from adc_gym.data.totals import without_totals
 from adc_gym.errors import InputError
 from adc_gym.tasks.assemble import assemble, split_by_column
 from adc_gym.tasks.options import TaskOptions
+from adc_gym.tasks.splitting import separated
 from adc_gym.tasks.task import Encoded, Task
 
 
@@ -26,7 +35,9 @@ def task_from_table(
     label_column: str | None = None,
     source_column: str | Sequence[str] | None = None,
     split_column: str | None = None,
+    group_column: str | None = None,
     test_data: Data | None = None,
+    missing_label: object = None,
     columns: Mapping[str, str] | None = None,
     image_size: int | None = None,
     encoding: str | None = None,
@@ -40,7 +51,9 @@ def task_from_table(
         label_column: By default `label`.
         source_column: One column, or several to cross. By default `source`, or else the label.
         split_column: Holds `train` or `test`. By default `split`, if there is one.
+        group_column: Rows that share a value of it, such as a patient, stay on one side of the split.
         test_data: Data of the same form to test on.
+        missing_label: The value that stands for no label, in place of our guess. Empty cells always do.
         columns: Kinds by column name, in place of our guesses.
         image_size: The longer side that images are resized to.
         encoding: Of text files; by default UTF-8.
@@ -50,7 +63,7 @@ def task_from_table(
     """
     options.setdefault("name", None if isinstance(data, pd.DataFrame) else Path(data).stem)
     chosen = TaskOptions(**options)
-    roles = Roles(label_column, source_column, split_column)
+    roles = Roles(label_column, source_column, split_column, group_column)
     label = roles.label
     given = dict(columns or {})
     if split_column and test_data is not None:
@@ -59,20 +72,22 @@ def task_from_table(
         raise InputError(f"{label!r} is the label, so it cannot be an input; set its kind with --kind")
 
     notes: list[str] = []
-    main = _read_labelled(data, roles, encoding, decimal, notes)
-    tables = [main]
-    if test_data is not None:
-        tables.append(_read_labelled(test_data, roles, encoding, decimal, notes))
+    main, has_class_folders = _read(data, roles, encoding, decimal, notes)
+    tables = [main] if test_data is None else [main, _read(test_data, roles, encoding, decimal, notes)[0]]
+    tables = _labelled(tables, roles, "" if has_class_folders else missing_label, chosen.kind, notes)
+    main = tables[0]
     sources = roles.sources if roles.named_sources or "source" in main.frame else [label]
     split = roles.split if split_column or roles.split in main.frame else None
-    kinds = column_kinds(main, {label, *sources, split or label}, given)
+    kinds = column_kinds(main, {label, *sources, split or label, group_column or label}, given)
     # Folders are named after classes, and a label that is named as the source can only be one.
-    classes_only = label in roles.named_sources or _is_folder(data)
+    classes_only = label in roles.named_sources or has_class_folders
     kind = chosen.kind or ("classification" if classes_only else None)
     targets, classes = targets_of(tables, label, kind, perceptual=is_perceptual(kinds))
     if classes is None and label in sources:
         raise InputError(f"regression needs --source-column, from {listed(main.frame.columns.drop(label))}")
     source_codes, source_names = sources_of(tables, sources)
+    sample = sampled_rows(len(main))
+    kinds = without_restatements(main.rows(sample), kinds, targets[sample], given, notes)
 
     # The rows are split before anything is learnt from them. Inputs are attached once they are encoded.
     items = Split(targets, targets[: len(main)], np.arange(len(main)), source_codes[: len(main)])
@@ -89,10 +104,10 @@ def task_from_table(
                 test = marked
     if len(test) or split_column:
         chosen.refuse_test_share()
-    else:
-        pool, test = chosen.hold_out(pool)
     if not len(pool):
         raise InputError(f"{main.name} has no row whose {split!r} is 'train'")
+    if len(test) or not split_column:
+        pool, test = _separated(chosen, tables, [pool, test] if len(test) else [pool], kinds, group_column, notes)
 
     encoder = fit_encoder(main, pool.ids, kinds, image_size, chosen.backbone)
     raw = _encode(encoder, tables, device)
@@ -108,7 +123,7 @@ def task_from_table(
         names = [name for name in kinds if kinds[name] == column_kind]
         if names:
             described.append(f"{column_kind.capitalize()}: {listed(names)}")
-    return assemble(
+    task = assemble(
         chosen,
         pool,
         test,
@@ -119,6 +134,34 @@ def task_from_table(
         item_names=main.frame.index,
         notes=described + notes,
     )
+    if not isinstance(encoder, ImageEncoder):
+        return task
+    width, height = typical_size(main.rows(pool.ids), encoder.column).astype(int).tolist()
+    return replace(task, image_size=(width, height))
+
+
+def _separated(
+    options: TaskOptions,
+    tables: list[Table],
+    sides: list[Split],
+    kinds: Mapping[str, str],
+    group_column: str | None,
+    notes: list[str],
+) -> tuple[Split, Split]:
+    """`sides` are the pool, from the first table, and perhaps test items, from the last."""
+    parts = list(zip([tables[0], tables[-1]], sides, strict=False))
+    image = next((name for name, kind in kinds.items() if kind == "image"), None)
+    if image:
+        levels = ImageColumn(tables[0], image).find_levels()
+        equal, copies = item_copies([replace(side, inputs=ImageColumn(table, image, levels)) for table, side in parts])
+    else:
+        equal, copies = table_copies([(table, side.ids) for table, side in parts], kinds)
+    groups = None
+    if group_column:
+        codes, _ = to_codes(pd.concat([to_text(table.column(group_column).iloc[side.ids]) for table, side in parts]))
+        groups = only_where(codes, codes >= 0)
+        notes.append(f"Group: {group_column}")
+    return separated(options, sides, equal, copies, groups, notes)
 
 
 def _encode(encoder: ImageEncoder | TableEncoder, tables: list[Table], device: str | None) -> Encoded:
@@ -127,20 +170,39 @@ def _encode(encoder: ImageEncoder | TableEncoder, tables: list[Table], device: s
     return Encoded(encoder, inputs[0], inputs[-1])
 
 
-def _is_folder(data: Data) -> bool:
-    return not isinstance(data, pd.DataFrame) and Path(data).expanduser().is_dir()
-
-
-def _read_labelled(data: Data, roles: Roles, encoding: str | None, decimal: str | None, notes: list[str]) -> Table:
-    if _is_folder(data):
-        table = read_folder(Path(data).expanduser())
-    else:
+def _read(data: Data, roles: Roles, encoding: str | None, decimal: str | None, notes: list[str]) -> tuple[Table, bool]:
+    """The rows, and whether their labels are the names of folders."""
+    if isinstance(data, pd.DataFrame) or not is_image_folder(data):
         table = roles.read_table(data, encoding=encoding, decimal=decimal)
-    missing = ~roles.labelled_rows(table)
-    if missing.all():
-        raise InputError(f"{table.name} has no labels in column {roles.label!r}")
-    if not missing.any():
-        return table
-    first = table.frame.index[int(missing.argmax())]
-    notes.append(f"Left out for want of a label: {missing.sum()} of the rows of {table.name}, first row {first}")
-    return table.rows(~missing)
+        return without_totals(table, roles.label, roles.sources, notes), False
+    root = Path(data).expanduser()
+    metadata = read_metadata(root, roles, encoding, decimal)
+    return (read_folder(root), True) if metadata is None else (metadata, False)
+
+
+def _labelled(tables: list[Table], roles: Roles, mark: object, kind: str | None, notes: list[str]) -> list[Table]:
+    """The tables without their rows that lack a label."""
+    columns = [table.column(roles.label) for table in tables]
+    held_out = [roles.held_out_rows(tables[0]), *(np.ones(len(table), bool) for table in tables[1:])]
+    marked = marked_unlabelled(
+        columns[0] if len(columns) == 1 else pd.concat(map(to_text, columns)),
+        f"{tables[0].name}, column {roles.label!r}",
+        held_out=np.concatenate(held_out),
+        mark=mark,
+        is_sure=kind is not None,
+    )
+    kept = []
+    for table, is_marked in zip(tables, np.split(marked, [len(tables[0])]), strict=False):
+        missing = is_marked | ~roles.labelled_rows(table)
+        if missing.all():
+            raise InputError(f"{table.name} has no labels in column {roles.label!r}")
+        if missing.any():
+            first = table.frame.index[int(missing.argmax())]
+            notes.append(
+                f"Left out for want of a label: {missing.sum()} of the rows of {table.name}, first row {first}"
+            )
+        if is_marked.any():
+            value = str(table.column(roles.label).iloc[int(is_marked.argmax())])
+            notes.append(f"Taken as no label: {value!r}; if it is one, pass --missing-label ''")
+        kept.append(table.rows(~missing) if missing.any() else table)
+    return kept

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -84,10 +85,10 @@ class TaskOptions:
         if self.test_share is not None:
             raise InputError("test_share is for data without a test split, and this has one")
 
-    def hold_out(self, items: Split) -> tuple[Split, Split]:
+    def hold_out(self, items: Split, groups: np.ndarray | None = None) -> tuple[Split, Split]:
         if self.test_share:
-            return items.hold_out(self.test_share)
-        return items.hold_out(_USUAL_TEST_SHARE, most=_MOST_TEST_ITEMS)
+            return items.hold_out(self.test_share, groups=groups)
+        return items.hold_out(_USUAL_TEST_SHARE, most=_MOST_TEST_ITEMS, groups=groups)
 
 
 def as_estimator(model: Any) -> Any:

@@ -10,7 +10,7 @@ import pandas as pd
 from torch import nn
 
 from adc_gym.data.arrays import InputForm
-from adc_gym.data.encoders import Encoder
+from adc_gym.data.encoders import Encoder, shrinking
 from adc_gym.data.split import Rows, Split
 from adc_gym.data.tables import listed
 from adc_gym.errors import InputError
@@ -57,6 +57,8 @@ class Task:
         sample_size: Test items behind each point of a learning curve but the last.
         encoder: Turns new data into inputs; it is saved with the model.
         input_form: For a task from arrays or a Dataset, how they were given. It is saved too.
+        label_offset: What was taken from each regression label, since float32 could not hold it. Predictions add it.
+        image_size: The typical width and height of images that are read from a table or a folder.
         item_names: What the user calls each item, by id: a row number or a path.
         notes: What was understood of the data.
     """
@@ -76,6 +78,8 @@ class Task:
     sample_size: int = 2000
     encoder: Encoder | None = None
     input_form: InputForm = field(default_factory=InputForm)
+    label_offset: float | list[float] = 0.0
+    image_size: tuple[int, int] | None = None
     item_names: Rows | None = None
     notes: tuple[str, ...] = ()
 
@@ -129,6 +133,7 @@ class Task:
         lines = [
             f"{self.name}: {self.objective.kind}{classes}",
             *self.notes,
+            *shrinking(self.image_size, self.encoder),
             f"Metric: {self.metric.name}",
             f"Model: {model}",
         ]

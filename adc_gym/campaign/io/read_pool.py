@@ -13,10 +13,15 @@ from adc_gym.campaign.labels import Classes, column_labels, distinct_classes, is
 from adc_gym.data.boxes.files import split_named
 from adc_gym.data.boxes.folder import Annotated, read_boxes
 from adc_gym.data.boxes.sources import ONLY_SOURCE, image_sources
-from adc_gym.data.columns import column_kinds
-from adc_gym.data.images import list_images
+from adc_gym.data.cells import to_known_codes, to_text
+from adc_gym.data.columns import column_kinds, sampled_rows
+from adc_gym.data.giveaways import without_restatements
+from adc_gym.data.images import is_image_folder, list_images
+from adc_gym.data.label_sets import lists_as_text
+from adc_gym.data.label_values import marked_unlabelled
 from adc_gym.data.roles import HELD_OUT, Roles, is_perceptual, sources_of, targets_of
 from adc_gym.data.tables import Data, Table, listed
+from adc_gym.data.totals import without_totals
 from adc_gym.errors import InputError
 
 SHARED = "shared"  # The campaign's own copies of images, for labelling tools.
@@ -81,7 +86,7 @@ def read_pool(data: Data, setup: Setup, options: ReadOptions, campaign: Path, *,
         pool, held = _from_boxes(boxes, setup, options)
     elif setup.kind == "detection":
         raise InputError("detection needs a folder of images, not a DataFrame")
-    elif path and path.is_dir():
+    elif path and is_image_folder(path):
         pool, held = _from_folder(path, setup, options)
     else:
         pool, held = _from_table(data, setup, options)
@@ -163,9 +168,13 @@ def _from_table(data: Data, setup: Setup, options: ReadOptions) -> tuple[Pool, n
         raise InputError("a table's sources come from --source-column")
     roles = Roles(options.label_column, options.source_column, options.split_column)
     id_column = options.id_column or "item_id"
-    others = [id_column, *setup.columns]
-    table = roles.read_table(data, others=others, encoding=options.encoding, decimal=options.decimal)
-    if not setup.columns:  # Later tables may lack what the first one had.
+    table = roles.read_table(
+        data, others=[id_column], inputs=list(setup.columns), encoding=options.encoding, decimal=options.decimal
+    )
+    notes: list[str] = []
+    table = without_totals(table, roles.label, roles.sources, notes)
+    is_first = not setup.columns
+    if is_first:  # Later tables may lack what the first one had.
         for name in filter(None, [options.label_column, options.split_column]):
             table.column(name)  # Raises if it is missing.
         kinds = column_kinds(table, [*roles.columns, id_column], options.columns or {})
@@ -175,14 +184,48 @@ def _from_table(data: Data, setup: Setup, options: ReadOptions) -> tuple[Pool, n
     sources = np.zeros(0, object) if options.source else _source_names(table, roles)
 
     has_labels = roles.label in table.frame and not options.no_labels
+    if has_labels:
+        table = _without_marks(table, roles, setup, notes)
     if has_labels and not setup.classes and setup.kind != "regression":
         setup = _with_classes_found(setup, table, roles)
     setup = replace(setup, kind=setup.kind or "classification")
     labels: list[Any] = [None] * len(table)
     if has_labels:
         labels = column_labels(table, roles.label, setup.kind, setup.classes)
-    without_labels = replace(table, frame=table.frame.drop(columns=roles.label, errors="ignore"))
-    return Pool(without_labels, sources, labels, setup, is_folder=False), roles.held_out_rows(table)
+        if is_first:
+            setup = _without_restatements(setup, table, labels, options.columns or {}, notes)
+    frame = table.frame.drop(columns=roles.label, errors="ignore")
+    for name, kind in setup.columns.items():
+        if kind == "embedding":  # A campaign stores its cells as text.
+            frame[name] = lists_as_text(table.column(name))
+    pool = Pool(replace(table, frame=frame), sources, labels, setup, is_folder=False, notes=notes)
+    return pool, roles.held_out_rows(table)
+
+
+def _without_marks(table: Table, roles: Roles, setup: Setup, notes: list[str]) -> Table:
+    """With empty cells where the label is a mark for none, such as -1, and is no class of the campaign's."""
+    column = table.column(roles.label)
+    held_out = np.ones(len(table), bool) if setup.classes else roles.held_out_rows(table)
+    place = f"{table.name}, column {roles.label!r}"
+    marked = marked_unlabelled(column, place, held_out=held_out, is_sure=bool(setup.kind))
+    marked &= to_known_codes(column, setup.classes) < 0
+    if not marked.any():
+        return table
+    notes.append(f"Taken as not yet labelled: {marked.sum()} items with the label {str(column[marked].iloc[0])!r}")
+    return replace(table, frame=table.frame.assign(**{roles.label: to_text(column).mask(marked)}))
+
+
+def _without_restatements(
+    setup: Setup, table: Table, labels: list[Any], given: Mapping[str, str], notes: list[str]
+) -> Setup:
+    rows = np.flatnonzero([isinstance(label, str | float) for label in labels])
+    if not len(rows):
+        return setup
+    rows = rows[sampled_rows(len(rows))]
+    known = np.array([labels[row] for row in rows])
+    targets = known if setup.kind == "regression" else pd.factorize(known)[0]
+    kinds = without_restatements(table.rows(rows), setup.columns, targets, given, notes)
+    return replace(setup, columns={name: kind for name, kind in kinds.items() if kind != "ignore"})
 
 
 def _source_names(table: Table, roles: Roles) -> np.ndarray:

@@ -1,0 +1,65 @@
+"""Rows of totals, which spreadsheets put below the data."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from adc_gym.data.cells import plain_numbers, to_text
+from adc_gym.data.tables import Table
+
+_FOOTER = re.compile(r"(?i)((grand |overall )?totals?|sum|average|mean|median|gesamt|summe|totale|totaal|合計|合计):?")
+_SUBTOTAL = r"(?i)(^|\s|sub-?)totals?($|[\s:])"
+_MOST_FOOTER_ROWS = 4
+_LEAST_SUMMED = 10
+_ROUNDING = 1e-4
+
+
+def without_totals(table: Table, label: str, sources: Sequence[str], notes: list[str]) -> Table:
+    """A row is one if it is named so at the foot of the table, or if its label is the sum of those above it."""
+    totals = np.zeros(len(table), bool)
+    for row in range(max(len(table) - _MOST_FOOTER_ROWS, 1), len(table)):
+        totals[row] = _is_named_footer(table.frame, row)
+    labels = plain_numbers(table.column(label)) if label in table.frame else None
+    if labels is not None:
+        headings = [name for name in dict.fromkeys([table.frame.columns[0], *sources]) if name in table.frame]
+        totals |= _sums(np.nan_to_num(labels, posinf=0, neginf=0), _named_subtotals(table.frame[headings]), totals)
+    if not totals.any():
+        return table
+    rows = ", ".join(map(str, table.frame.index[totals][:5]))
+    notes.append(f"Left out as totals: {totals.sum()} of the rows of {table.name} ({rows})")
+    return table.rows(~totals)
+
+
+def _is_named_footer(frame: pd.DataFrame, row: int) -> bool:
+    """The word must stand only there, since `average` may be an ordinary value."""
+    for name, cell in frame.iloc[[row]].astype(object).iloc[0].items():
+        if isinstance(cell, str) and _FOOTER.fullmatch(cell.strip()) and (frame[name] == cell).sum() == 1:
+            return True
+    return False
+
+
+def _named_subtotals(headings: pd.DataFrame) -> np.ndarray:
+    named = np.zeros(len(headings), bool)
+    for _, column in headings.items():
+        if isinstance(next(iter(column.dropna()), None), str):
+            named |= to_text(column).str.count(_SUBTOTAL).fillna(0).to_numpy(bool)
+    return named
+
+
+def _sums(labels: np.ndarray, named: np.ndarray, footers: np.ndarray) -> np.ndarray:
+    """The named rows that sum up those since the one before, and the last row if it sums up all."""
+    sums = np.zeros(len(labels), bool)
+    start = 0
+    for row in np.flatnonzero(named):
+        sums[row] = _is_sum(labels[row], labels[start:row])
+        start = row + 1
+    above = labels[:-1][~(sums | footers)[:-1]]
+    sums[-1] |= len(above) >= _LEAST_SUMMED and _is_sum(labels[-1], above)
+    return sums
+
+
+def _is_sum(value: float, parts: np.ndarray) -> bool:
+    """It must also stand out from its parts, or a class 1 below a single other 1 would count."""
+    return len(parts) > 1 and abs(value) > np.abs(parts).max() and bool(np.isclose(value, parts.sum(), rtol=_ROUNDING))
