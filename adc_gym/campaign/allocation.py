@@ -19,6 +19,7 @@ from adc_gym.money import UNIT
 
 _LEAST_PURCHASES_PER_SOURCE = 10
 _WARM_UP = 4  # Items that every source gets before the agent is asked.
+_LEAST_SHARE = 1 / 3  # Of an equal split of what is out, for an agent that asks for the `pool` estimate.
 
 
 class Allocation(NamedTuple):
@@ -49,8 +50,11 @@ def allocate(store: Store, all_estimates: Mapping[str, Any], count: int, device:
         estimate = _awaiting(estimate, num_labels, amounts)
         num_labels += int(amounts.sum())
     last = num_labels + count
+    least_share = _LEAST_SHARE if estimator == "pool" else 0
     while num_labels < last and (ledger.affordable > 0).any():
-        source = _choose(stored.agent, ledger, estimate, setup.agent)
+        source = _owed(ledger, ledger.paid[0] - accounts.costs["labelled"], least_share)
+        if source is None:
+            source = _choose(stored.agent, ledger, estimate, setup.agent)
         amounts = np.zeros_like(before)
         amounts[source] = ledger.buy(np.array([source]), min(purchase_size, last - num_labels))[0]
         estimate = _awaiting(estimate, num_labels, amounts)
@@ -74,11 +78,18 @@ def _awaiting(estimate: Estimate, num_labels: int, amounts: np.ndarray) -> Estim
     return Estimate(estimate.loss, estimate.support * fading(num_labels, num_labels + amounts.sum()) + amounts)
 
 
-def _choose(agent: Agent, ledger: Ledger, estimate: Estimate, agent_name: str) -> int:
+def _owed(ledger: Ledger, costs_out: np.ndarray, least_share: float) -> int | None:
+    """A source that lacks its first few items, or at least half an item of its share of those that are out."""
     available = ledger.affordable[0] > 0
     thinnest = int(np.where(available, ledger.counts[0], np.inf).argmin())
     if ledger.counts[0, thinnest] < _WARM_UP:
         return thinnest
+    items_owed = np.where(available, (least_share * costs_out.mean() - costs_out) / ledger.prices, 0)
+    return int(items_owed.argmax()) if items_owed.max() >= 0.5 else None
+
+
+def _choose(agent: Agent, ledger: Ledger, estimate: Estimate, agent_name: str) -> int:
+    available = ledger.affordable[0] > 0
     # A campaign has no last step but the one that spends its budget.
     source = agent.act(one_of(observe(ledger, estimate, may_buy=True, remaining=ledger.left[0] / ledger.budget)))
     if source not in range(len(available)) or not available[source]:
@@ -89,26 +100,33 @@ def _choose(agent: Agent, ledger: Ledger, estimate: Estimate, agent_name: str) -
 def _reasons(
     agent: Agent, agent_name: str, accounts: Accounts, estimates: Sequence[Any], amounts: np.ndarray
 ) -> list[str]:
-    hardest = max(each["difficulty"] for each in estimates)
-    free = accounts.free
+    """What the agent was told about each source, and what it made of that."""
+    difficulties = [each["difficulty"] for each in estimates if each["support"]]
+    before = accounts.costs["labelled"] + accounts.costs["pending"]
+    after = before + amounts * accounts.prices
     reasons = []
     for source, estimate in enumerate(estimates):
-        evidence = f"difficulty {estimate['difficulty']:.2f}, from about {estimate['support']:.0f} recent items"
         if getattr(agent, "estimator", None) == "none":
             parts = [f"the {agent_name} agent reads no estimates"]
         elif not estimate["support"]:
             parts = ["not measured yet"]
-        elif estimate["difficulty"] == hardest:
-            parts = [f"the hardest source ({evidence})"]
-        elif amounts[source]:
-            parts = [f"could yet prove the hardest ({evidence})"]
         else:
-            parts = [f"easier than another ({evidence})"]
+            evidence = f"difficulty {estimate['difficulty']:.2f}, from about {estimate['support']:.0f} items"
+            parts = [f"{_standing(estimate['difficulty'], difficulties)} ({evidence})"]
+        if before.any():
+            shares = before[source] / before.sum(), after[source] / after.sum()
+            parts.append(f"its share of the spending goes from {shares[0]:.0%} to {shares[1]:.0%}")
         if accounts.counts["pending"][source]:
             parts.append(f"{accounts.counts['pending'][source]} still out")
         if estimate["noise"]:
             parts.append("doubtful labels are discounted")
-        if free[source] == amounts[source]:
+        if accounts.free[source] == amounts[source]:
             parts.append("no more items")
         reasons.append("; ".join(parts))
     return reasons
+
+
+def _standing(difficulty: float, difficulties: Sequence[float]) -> str:
+    if difficulty == max(difficulties):
+        return "the hardest source"
+    return "harder than average" if difficulty > np.mean(difficulties) else "easier than average"

@@ -1,30 +1,34 @@
 """How each source is doing, as JSON that `status` can show without a model."""
 
-import math
 from typing import Any
 
 import numpy as np
-import torch
 
 from adc_gym.agents import make_agent
-from adc_gym.campaign.items import labelled
+from adc_gym.campaign.measuring import Point, kept_measurements
+from adc_gym.campaign.recheck import suspects
 from adc_gym.campaign.store import Store
-from adc_gym.campaign.stored_log import StoredLog, label_rows, read_log, read_pool_outputs
+from adc_gym.campaign.stored_log import StoredLog, read_log
 from adc_gym.core.observation import Estimate
-from adc_gym.estimates.intervals import score_interval
-from adc_gym.estimates.pool import pool_estimate
+from adc_gym.estimates.intervals import measured_score, recent_rows
+
+_PRIOR_ITEMS = 10  # A source's difficulty starts from the mean of all, which counts as this many items.
+_NOISE_POWER = 3  # About undoes the errors that random labels add, and that more of them would not mend.
+_NUM_SUSPECTS = 30
 
 
 def estimate(store: Store) -> dict[str, Any]:
     log = read_log(store)
-    estimator, (difficulties, support) = _for_the_agent(store, log)
+    measured = {} if _is_about_yours(store, log) else kept_measurements(store)
+    histories = dict(enumerate(measured.get("histories", [])))
+    estimator, (difficulties, support) = _for_the_agent(store, log, measured.get("estimates", []))
     earlier = dict(enumerate((store.fact("estimates") or {}).get("sources", [])))
     sources = [
         {
             "difficulty": float(difficulties[source]),
             "support": float(support[source]),
             "noise": round(float(log.evidence.noise.rates[source]), 2),
-            "history": _history(log, source, earlier.get(source, {}).get("history", [])),
+            "history": histories.get(source) or _history(log, source, earlier.get(source, {}).get("history", [])),
         }
         for source in range(store.num_sources)
     ]
@@ -34,6 +38,7 @@ def estimate(store: Store) -> dict[str, Any]:
         "higher_is_better": metric.higher_is_better,
         "estimator": estimator,
         "sources": sources,
+        "suspects": suspects(store, log, _NUM_SUSPECTS),
     }
 
 
@@ -44,40 +49,55 @@ def refresh(store: Store) -> dict[str, Any]:
     return estimates
 
 
-def _for_the_agent(store: Store, log: StoredLog) -> tuple[str, Estimate]:
-    """The estimator and its estimate: `pool` if the agent asks for that and our own model did the scoring."""
-    setup = store.setup
-    sample = read_pool_outputs(store)
-    is_ours = setup.model != "none" and not store.fact("by losses")
-    labels = labelled(store)[1]
-    if not (sample and is_ours and labels) or getattr(make_agent(setup.agent), "estimator", None) != "pool":
-        return "fresh", log.evidence.estimate()
-    bought = torch.from_numpy(label_rows(setup, labels))
-    return "pool", pool_estimate(log.objective, log.evidence, *sample, bought)
+def _is_about_yours(store: Store, log: StoredLog) -> bool:
+    """Whether the latest scores came from the user's own trainer."""
+    batches = log.evidence.log.batches
+    return bool(store.fact("by losses")) or (bool(batches) and log.origins[batches[-1].items[-1]] == "yours")
 
 
-def _history(log: StoredLog, source: int, earlier: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """A source's score on the random items of each batch. An interval is costly, so an unchanged one is reused."""
+def _for_the_agent(store: Store, log: StoredLog, scores: list[Point | None]) -> tuple[str, Estimate]:
+    """The estimator and its estimate. An agent that asks for `pool` gets the steadiest that there is."""
+    fresh = log.evidence.estimate()
+    if getattr(make_agent(store.setup.agent), "estimator", None) != "pool":
+        return "fresh", fresh
+    if any(scores):
+        return "pool", _shortfalls(log, scores)
+    if not fresh.support.any():
+        return "fresh", fresh
+    prior = _PRIOR_ITEMS * np.average(fresh.loss, weights=fresh.support)
+    return "pool", Estimate((fresh.support * fresh.loss + prior) / (fresh.support + _PRIOR_ITEMS), fresh.support)
+
+
+def _shortfalls(log: StoredLog, scores: list[Point | None]) -> Estimate:
+    """From a perfect score. Errors in the labels' units are divided by that of a constant answer."""
+    objective = log.objective
+    rates = log.evidence.noise.rates
+    loss = np.zeros(len(rates))
+    support = np.zeros(len(rates))
+    for source, score in enumerate(scores):
+        if score is not None:
+            loss[source] = 1 - score["score"] if objective.classes else score["score"]
+            support[source] = max(score["items"], 1)
+    unit = getattr(objective, "spread", 0) or 1
+    return Estimate(loss / unit * (1 - rates) ** _NOISE_POWER, support)
+
+
+def _history(log: StoredLog, source: int, earlier: list[Point]) -> list[Point]:
+    """From the log alone, as it stood after each batch. An interval is costly, so an unchanged one is reused."""
+    batches = log.evidence.log.batches
     history = []
-    for batch in log.evidence.log.batches:
-        rows = np.flatnonzero(batch.random & (batch.sources == source))
-        if not len(rows):
+    for end, batch in enumerate(batches, 1):
+        rows = recent_rows(batches[:end], source) if (batch.random & (batch.sources == source)).any() else None
+        if rows is None:
             continue
-        fair = batch.rows(rows)
-        score = log.objective.score(fair.outputs, fair.labels)
         point = {
             "model_labels": batch.model_labels,
-            "items": len(rows),
-            "origin": log.origins[fair.items[-1]],
-            "score": _finite(score),
+            "items": len(rows.items),
+            "origin": log.origins[rows.items[-1]],
+            "score": log.objective.score(rows.outputs, rows.labels),
         }
-        unchanged = next((old for old in earlier if point.items() <= old.items()), None)
-        if unchanged is None:
-            low, high = score_interval(log.objective, score, fair.outputs, fair.labels)
-            point |= {"low": _finite(low), "high": _finite(high)}
-        history.append(unchanged or point)
+        if unchanged := next((old for old in earlier if point.items() <= old.items()), None):
+            history.append(unchanged)
+        elif score := measured_score(log.objective, rows.outputs, rows.labels):
+            history.append(point | score._asdict())
     return history
-
-
-def _finite(value: float) -> float | None:
-    return float(value) if math.isfinite(value) else None

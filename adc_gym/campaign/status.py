@@ -1,28 +1,29 @@
 """Where a campaign stands."""
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
-import pandas as pd
-
 from adc_gym.campaign.accounts import Accounts
+from adc_gym.campaign.answers import agreement, confirmed_items
+from adc_gym.campaign.outlook import Outlook
 from adc_gym.campaign.store import Store
+from adc_gym.campaign.summary import summary
 from adc_gym.money import to_amount
 
-_ENOUGH_ITEMS = 30
-_SIGNIFICANT_DIGITS = 3
+_NUM_SUSPECTS = 10
 _ORIGINS = {
-    "model": "Scores describe the model before the latest batch, which scored the items before training on them.",
+    "estimate": "Scores are estimates for the current model, from its answers to items that it had not learnt.",
+    "test": "Scores from test items are those of the current model on your own test set.",
+    "model": "Scores from random items describe the models before the latest batches, which had not learnt them.",
     "halves": "Scores describe models trained on half of the first labels and scored on the rest, not yet on all.",
     "yours": "Scores come from the losses or probabilities that you handed in.",
 }
 
 
 def kept_estimates(store: Store) -> dict[str, Any] | None:
-    """Unless labels or sources have been added since."""
+    """Unless labels or sources have been added since, or they are the release's, which scored an older model."""
     kept = store.fact("estimates")
-    if kept and kept["revision"] == store.revision and len(kept["sources"]) == store.num_sources:
+    if kept and "suspects" in kept and kept["revision"] == store.revision and len(kept["sources"]) == store.num_sources:
         return kept
     return None
 
@@ -44,7 +45,7 @@ def is_behind(store: Store) -> bool:
 
 @dataclass(frozen=True, repr=False)
 class Status:
-    """Printing it gives the table. docs/campaigns.md describes the fields."""
+    """Printing it gives the table. docs/campaign-reports.md describes the fields."""
 
     budget: float
     spent: float
@@ -54,16 +55,29 @@ class Status:
     metric: str
     higher_is_better: bool
     worst: str | None
+    target: float | None
+    advice: str
+    reason: str
     sources: list[dict[str, Any]]
+    suspects: list[dict[str, Any]]
+    agreement: dict[str, Any]
     outstanding: list[dict[str, Any]]
     notes: list[str]
 
     @classmethod
     def of(cls, store: Store) -> "Status":
+        setup = store.setup
         accounts = Accounts.of(store)
         estimates = current_estimates(store)
-        awaited = store.pending_score_counts()
-        sources = [_source(accounts, number, each, awaited) for number, each in enumerate(estimates["sources"])]
+        higher_is_better = estimates["higher_is_better"]
+        sources = [_source(accounts, number, each) for number, each in enumerate(estimates["sources"])]
+        agreed = agreement(store)
+        target = None if store.fact("by losses") else setup.target
+        picks = setup.picker != "random"
+        outlook = Outlook(sources, agreed["sources"], target, higher_is_better, len(setup.classes), picks)
+        advice, reason = outlook.advise()
+        if target is not None:
+            sources = [source | outlook.needs(number) for number, source in enumerate(sources)]
         outstanding = [
             {"batch": batch.number, "time": batch.time, "items": batch.num_items} for batch in store.pending_batches()
         ]
@@ -74,26 +88,20 @@ class Status:
             left=to_amount(accounts.left),
             labels=store.num_labels,
             metric=estimates["metric"],
-            higher_is_better=estimates["higher_is_better"],
-            worst=_worst(sources, estimates["higher_is_better"]),
+            higher_is_better=higher_is_better,
+            worst=_worst(sources, higher_is_better),
+            target=target,
+            advice=advice,
+            reason=reason,
             sources=sources,
+            suspects=_suspects(store, estimates["suspects"]),
+            agreement=agreed,
             outstanding=outstanding,
             notes=_notes(store, sources),
         )
 
     def __repr__(self) -> str:
-        rows = {}
-        for source in self.sources:
-            row = {name: source[name] for name in ["labels", "spent", "pending", "skipped", "unlabelled"]}
-            row[f"{self.metric} (90% interval)"] = score_text(source)
-            row["from"] = evidence_text(source)
-            rows[source["source"]] = row
-        lines = [f"Budget {self.budget:,}: spent {self.spent:,}, pending {self.pending:,}, left {self.left:,}", ""]
-        lines += [pd.DataFrame.from_dict(rows, orient="index").to_string(), ""]
-        lines += [
-            f"Batch {each['batch']} of {each['time'][:10]} has {each['items']} items out." for each in self.outstanding
-        ]
-        return "\n".join(lines + self.notes).rstrip()
+        return summary(self)
 
 
 def _worst(sources: list[dict[str, Any]], higher_is_better: bool) -> str | None:
@@ -105,9 +113,18 @@ def _worst(sources: list[dict[str, Any]], higher_is_better: bool) -> str | None:
     return worst["source"]
 
 
+def _suspects(store: Store, kept: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Confirming a label calls for no new model, so the kept list may be out of date."""
+    confirmed = set(confirmed_items(store)) if kept else set()
+    suspects = [each for each in kept if each["item"] not in confirmed][:_NUM_SUSPECTS]
+    return [{name: value for name, value in each.items() if name != "item"} for each in suspects]
+
+
 def _notes(store: Store, sources: list[dict[str, Any]]) -> list[str]:
-    origins = {source["history"][-1]["origin"] for source in sources if source["history"]}
+    origins = {source["origin"] for source in sources}
     notes = [text for origin, text in _ORIGINS.items() if origin in origins]
+    if store.fact("by losses") and store.setup.target is not None:
+        notes.append("Losses cannot be compared with the target; hand in probabilities for a forecast.")
     for each in sources:
         if each["noisy"]:
             notes.append(f"About {each['noise']:.0%} of the labels of {each['source']} look random; have some checked.")
@@ -116,15 +133,8 @@ def _notes(store: Store, sources: list[dict[str, Any]]) -> list[str]:
     return notes
 
 
-def _source(
-    accounts: Accounts, number: int, estimate: dict[str, Any], awaited: dict[tuple[int, int], int]
-) -> dict[str, Any]:
-    """The first few labels of a batch do not displace a sound score while most of it is still out."""
+def _source(accounts: Accounts, number: int, estimate: dict[str, Any]) -> dict[str, Any]:
     history = estimate["history"]
-    for index, point in enumerate(estimate["history"]):
-        still_out = awaited.get((number, point["model_labels"]), 0)
-        if point["items"] >= min(still_out, _ENOUGH_ITEMS):
-            history = estimate["history"][: index + 1]
     latest = history[-1] if history else {}
     return {
         "source": accounts.names[number],
@@ -132,28 +142,11 @@ def _source(
         "labels": int(accounts.counts["labelled"][number]),
         "spent": to_amount(accounts.costs["labelled"][number]),
         "pending": to_amount(accounts.costs["pending"][number]),
+        "out": int(accounts.counts["pending"][number]),
         "skipped": int(accounts.counts["skipped"][number]),
         "unlabelled": int(accounts.free[number]),
-        **{name: latest.get(name) for name in ["score", "low", "high", "items", "model_labels"]},
+        **{name: latest.get(name) for name in ["score", "low", "high", "items", "model_labels", "origin"]},
         "noisy": bool(estimate["noise"]),
         "noise": estimate["noise"],
         "history": history,
     }
-
-
-def score_text(point: dict[str, Any]) -> str:
-    if point["score"] is None:
-        return "unmeasured"
-    size = abs(point["score"]) or 1
-    decimals = max(_SIGNIFICANT_DIGITS - 1 - math.floor(math.log10(size)), 0)
-
-    def text(name: str) -> str:
-        return f"{point[name] or 0:,.{decimals}f}"
-
-    if point["low"] is None:
-        return text("score")
-    return f"{text('score')} ({text('low')} to {text('high')})"
-
-
-def evidence_text(point: dict[str, Any]) -> str:
-    return f"{point['items']} items, at {point['model_labels']} labels" if point["items"] else ""

@@ -355,6 +355,10 @@ class Store:
     def items_in_state(self, state: str) -> list[int]:
         return self._column("SELECT item FROM states WHERE state = ?", state)
 
+    def random_items(self) -> list[int]:
+        """Those that were drawn at random, and not by a picker."""
+        return self._column("SELECT item FROM states WHERE random")
+
     def taken_items(self) -> list[int]:
         """Those that no batch may have: labelled, pending or skipped."""
         return self._column("SELECT item FROM states WHERE state != 'released'")
@@ -506,14 +510,6 @@ class Store:
         """Labelled items with outputs, other than from the halves of the first labels."""
         query = "SELECT count(*) FROM scores JOIN states USING (item) WHERE state = 'labelled' AND origin != 'halves'"
         return self._value(query)
-
-    def pending_score_counts(self) -> dict[tuple[int, int], int]:
-        """How many scored items that were drawn at random are still out, by (source, seen)."""
-        query = (
-            "SELECT source, seen, count(*) FROM scores JOIN states USING (item) "
-            "WHERE state = 'pending' AND random GROUP BY source, seen"
-        )
-        return {(source, seen): count for source, seen, count in self._rows(query)}
 
     # History
 

@@ -33,6 +33,14 @@ class StoredLog(NamedTuple):
     objective: Objective
     origins: dict[int, str]
 
+    def batches_from(self, *origins: str) -> list[Predictions]:
+        """The log without the rows of other origins."""
+        batches = [
+            batch.rows(np.flatnonzero([self.origins[item] in origins for item in batch.items.tolist()]))
+            for batch in self.evidence.log.batches
+        ]
+        return [batch for batch in batches if len(batch.items)]
+
 
 def objective_of(setup: Setup) -> Objective:
     if setup.kind == "detection":
@@ -95,10 +103,10 @@ def _own_losses(losses: Tensor) -> Objective:
 
 def _outputs(setup: Setup, blobs: Sequence[bytes]) -> Tensor:
     rows = [torch.from_numpy(np.load(io.BytesIO(blob), allow_pickle=False)) for blob in blobs]
-    return torch.cat([_for_all_classes(setup, row[None]) for row in rows])
+    return torch.cat([for_all_classes(setup, row[None]) for row in rows])
 
 
-def _for_all_classes(setup: Setup, outputs: Tensor) -> Tensor:
+def for_all_classes(setup: Setup, outputs: Tensor) -> Tensor:
     """In one shape, whichever model gave them. A class that was added since had no chance."""
     if setup.kind == "regression":
         return outputs.reshape(len(outputs), 1)
@@ -108,15 +116,16 @@ def _for_all_classes(setup: Setup, outputs: Tensor) -> Tensor:
     return F.pad(logits, (0, len(setup.classes) - logits.shape[1]), value=float(logits.min()) - _NO_CHANCE)
 
 
-def keep_pool_outputs(store: Store, outputs: Tensor | None, sources: np.ndarray) -> None:
-    """What the stored model says about a sample of the pool, if that tells anything."""
-    content = None if outputs is None else to_bytes({"outputs": outputs, "sources": torch.from_numpy(sources)})
-    store.set_fact("pool outputs", content and base64.b64encode(content).decode())
+def keep_left_out(store: Store, left_out: Predictions | None) -> None:
+    """The stored model's leave-one-out outputs, if it has any."""
+    content = left_out and to_bytes({"items": left_out.items, "outputs": left_out.outputs})
+    store.set_fact("left out", content and base64.b64encode(content).decode())
 
 
-def read_pool_outputs(store: Store) -> tuple[Tensor, np.ndarray] | None:
-    text = store.fact("pool outputs")
-    if not text:
+def read_left_out(store: Store) -> tuple[np.ndarray, Tensor] | None:
+    """The items and their outputs."""
+    text = store.fact("left out")
+    if not text or store.setup.model == "none":
         return None
     kept = from_bytes(base64.b64decode(text))
-    return _for_all_classes(store.setup, kept["outputs"]), kept["sources"].numpy()
+    return kept["items"], for_all_classes(store.setup, kept["outputs"])

@@ -11,15 +11,15 @@ import torch
 from adc_gym.campaign import scoring
 from adc_gym.campaign.configuration import UNDECIDED, Setup
 from adc_gym.campaign.items import Items, at_hand, fetch, labelled
+from adc_gym.campaign.measuring import Measurer
 from adc_gym.campaign.store import Store, transaction
-from adc_gym.campaign.stored_log import keep_outputs, keep_pool_outputs, label_rows, objective_of, read_log
+from adc_gym.campaign.stored_log import keep_outputs, label_rows, objective_of, read_log
 from adc_gym.core.arrivals import window_size
 from adc_gym.core.collection import Collection
 from adc_gym.core.randomness import PrivateRandomness
 from adc_gym.data.encoders import encoder_from_json
 from adc_gym.data.split import Split
 from adc_gym.errors import InputError
-from adc_gym.estimates.pool import sample_items
 from adc_gym.learners.base import Learner, Recipe
 from adc_gym.learners.reading import candidates_of
 from adc_gym.learners.saved import TrainedModel, check_savable, model_files
@@ -71,6 +71,7 @@ class TrainingJob:
     Attributes:
         numbers: The labelled items, source by source. They are the first rows of the task's pool.
         trust: The weight of each one's label.
+        sampled: The items in the other rows: a fair sample of the pool, labelled or not.
     """
 
     task: Task
@@ -78,6 +79,7 @@ class TrainingJob:
     numbers: list[int]
     trust: np.ndarray
     seed: int
+    sampled: Sequence[int] = ()
 
     @classmethod
     def read(cls, store: Store, device: str | None, num_more: int = 0) -> "TrainingJob":
@@ -88,9 +90,8 @@ class TrainingJob:
         doubted = dict(zip(*read_log(store).evidence.doubted_items(), strict=True))
         trust = np.array([doubted.get(number, 1.0) for number in numbers])
         with PrivateRandomness(setup.seed).active():
-            return cls.of(
-                setup, make_task(setup, fetch(store, numbers + sample), labels, device), numbers, trust, device
-            )
+            task = make_task(setup, fetch(store, numbers + sample), labels, device)
+            return replace(cls.of(setup, task, numbers, trust, device), sampled=sample)
 
     @classmethod
     def of(cls, setup: Setup, task: Task, numbers: list[int], trust: np.ndarray, device: str | None) -> "TrainingJob":
@@ -141,21 +142,19 @@ def train(folder: Path, device: str | None) -> None:
         job = TrainingJob.read(store, device)
         num_labels = len(job.numbers)
         needs_halves = not store.num_scored_labels() and num_labels > 1
+        measurer = Measurer.read(store, job.task, job.numbers, job.sampled, device)
     with PrivateRandomness(setup.seed).active():
         halves = job.across_halves() if needs_halves else None
         learner = job.fit(np.arange(num_labels))
         if learner.has_diverged():
             raise InputError("the model diverged")
-        sample = job.sample.subset(sample_items(job.sample.sources, np.random.default_rng(setup.seed)))
-        pool_outputs = None
-        if job.task.objective.has_beliefs:
-            pool_outputs = candidates_of(learner, sample.take_inputs, np.arange(len(sample))).outputs()
+        measurement = measurer.measure(learner, halves)
     with transaction(folder, write=True) as store:
         if revision < (store.fact("model") or {}).get("revision", 0):
             return  # Another command has meanwhile trained on more.
         if halves is not None:
             keep_outputs(store, job.numbers, halves, num_labels // 2, "halves")
-        keep_pool_outputs(store, pool_outputs, sample.sources)
+        measurement.keep(store)
         store.set_model_files(model_files(job.task, learner))
         store.set_fact("model", {"revision": revision, "labels": num_labels, "name": setup.model})
         scoring.refresh(store)

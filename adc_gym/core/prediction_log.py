@@ -1,9 +1,10 @@
 """What the model said about each labelled item before it learnt from it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor
 
 
@@ -23,6 +24,18 @@ class Predictions(NamedTuple):
     outputs: Tensor
     labels: Tensor
     random: np.ndarray
+
+    @classmethod
+    def joined(cls, batches: Sequence["Predictions"]) -> "Predictions":
+        """On the CPU, with the `model_labels` of the last."""
+        return cls(
+            batches[-1].model_labels,
+            np.concatenate([batch.items for batch in batches]),
+            np.concatenate([batch.sources for batch in batches]),
+            torch.cat([batch.outputs.cpu() for batch in batches]),
+            torch.cat([batch.labels.cpu() for batch in batches]),
+            np.concatenate([batch.random for batch in batches]),
+        )
 
     def rows(self, index: np.ndarray) -> "Predictions":
         return Predictions(

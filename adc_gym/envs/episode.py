@@ -97,9 +97,12 @@ class Episodes(Stateful):
         may_buy = not self.done and settings.buys(self.steps_done)
         return observe(self.ledger, self._estimate, may_buy=may_buy, remaining=1 - self.steps_done / settings.steps)
 
+    def are_random(self, places: np.ndarray) -> np.ndarray:
+        """Whether the items at these places of a source arrived at random, and not through a picker."""
+        return (is_probe(places) & self.settings.needs_probes) | (self.settings.picker == "random")
+
     def _score_new_items(self, sources: np.ndarray, amounts: np.ndarray) -> None:
         if not self._estimator.reads_log and not self.settings.update.robust:
             return
         owners, places = self.learner.collection.index.newest(sources, amounts)
-        random = (is_probe(places) & self.settings.needs_probes) | (self.settings.picker == "random")
-        self.evidence.score_new_items(self.learner, owners, places, random)
+        self.evidence.score_new_items(self.learner, owners, places, self.are_random(places))

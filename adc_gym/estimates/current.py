@@ -16,8 +16,8 @@ from adc_gym.estimates import glm
 from adc_gym.estimates.beliefs import ClassBeliefs
 from adc_gym.estimates.evidence import Evidence, PoolSample, Rows
 from adc_gym.estimates.intervals import TAILS, Score
-from adc_gym.tasks.metrics import accuracy, as_logits
-from adc_gym.tasks.objectives import Objective, absolute_error
+from adc_gym.tasks.metrics import METRICS, accuracy, as_logits
+from adc_gym.tasks.objectives import Objective
 
 _MOST_DRAWS = 200
 _LEAST_DRAWS = 40
@@ -28,33 +28,43 @@ _UNSEEN_CLASS_WEIGHT = 0.01
 _TINY = 1e-12
 
 # Priors for the log-odds that an answer is right, around what the model itself says.
-_LEVEL_SPREAD = 0.5
+_LEVEL_SPREAD = 0.7
 _CONFIDENCE_SPREAD = 0.2
 _SOURCE_SPREAD = 0.25
-_PAIR_SPREAD = 0.3
+_PAIR_SPREAD = 0.25
 _UNSEEN_ANSWER_SPREAD = 1.5
 _PICKED_SPREAD = 0.1
-_LEFT_OUT_OPTIMISM = 0.1
-_LEFT_OUT_SPREAD = 0.1
-_AGE_SPREAD = 0.15
+_OVERFIT_SPREAD = 0.15
+_OVERFIT_CONFIDENCE_SPREAD = 0.3
+# No label can show how the present model differs, in a source, from those that scored the labels.
+_UNEXPLAINED_VARIANCE = 0.0025
+_UNEXPLAINED_PER_CLASS_AND_LABEL = 0.25
+_UNEXPLAINED_WITHOUT_LEAVE_ONE_OUT = 0.04
 
 # Priors for the logarithm of a number's absolute error. They are doubled for squared errors.
 _ERROR_LEVEL_SPREAD = 3.0
-_ERROR_SOURCE_SPREAD = 0.5
-_ERROR_SIZE_SPREAD = 0.3
-_ERROR_PICKED = 0.15
-_ERROR_PICKED_SPREAD = 0.15
+_ERROR_SOURCE_SPREAD = 0.25
+_ERROR_SIZE_SPREAD = 0.15
+_ERROR_PICKED = 0.1
+_ERROR_PICKED_SPREAD = 0.1
 _ERROR_LEFT_OUT = -0.05
 _ERROR_LEFT_OUT_SPREAD = 0.05
 _ERROR_AGE = 0.15
 _ERROR_AGE_SPREAD = 0.1
+_ERROR_UNEXPLAINED_SPREAD = 0.12
 _LARGEST_SIZE = 3.0  # In standard deviations of the answers.
 
 Draw = Callable[[int], np.ndarray]  # From a source to its scores under each draw.
 
 
+def can_estimate(objective: Objective) -> bool:
+    """Whether labels can be imagined from the outputs, and the metric is one of ours."""
+    metric = objective.metric
+    return objective.has_beliefs and (metric in METRICS.values() or metric.focus is not None)
+
+
 def current_scores(objective: Objective, evidence: Evidence, num_sources: int) -> list[Score | None]:
-    """For an objective that `has_beliefs`. None where the pool has no item, or the metric is undefined."""
+    """None where the pool has no item, or the metric is undefined."""
     rows = evidence.rows()
     if rows is None:
         return [None] * num_sources
@@ -91,6 +101,10 @@ def _class_scores(objective: Objective, rows: Rows, pool: PoolSample, num_draws:
     seen = np.zeros((sources.max() + 1, beliefs.shape[1]))
     np.add.at(seen, (rows.sources, labels), rows.weights)
     is_unseen_answer = seen[sources, answers] - _padded(is_right, len(sources)) < 0.5  # Apart from its own label.
+    overfit = np.concatenate([rows.overfit, np.ones(len(pool.items))])
+    unexplained = _UNEXPLAINED_VARIANCE + _UNEXPLAINED_PER_CLASS_AND_LABEL * beliefs.shape[1] / rows.weights.sum()
+    if rows.overfit.all():
+        unexplained += _UNEXPLAINED_WITHOUT_LEAVE_ONE_OUT
     terms = [
         glm.slope(np.ones(len(sources)), spread=_LEVEL_SPREAD),
         glm.slope(confidences, mean=1, spread=_CONFIDENCE_SPREAD),
@@ -98,22 +112,25 @@ def _class_scores(objective: Objective, rows: Rows, pool: PoolSample, num_draws:
         glm.effects(_common(sources * beliefs.shape[1] + answers), spread=_PAIR_SPREAD),
         glm.slope(is_unseen_answer, spread=_UNSEEN_ANSWER_SPREAD),
         glm.slope(_padded(rows.picked, len(sources)), spread=_PICKED_SPREAD),
-        glm.slope(_padded(rows.left_out, len(sources)), mean=_LEFT_OUT_OPTIMISM, spread=_LEFT_OUT_SPREAD),
-        glm.slope(_padded(rows.age, len(sources)), spread=_AGE_SPREAD),
+        glm.slope(overfit, spread=_OVERFIT_SPREAD),
+        glm.slope(overfit * confidences, spread=_OVERFIT_CONFIDENCE_SPREAD),
+        _unexplained(rows, pool, unexplained**0.5),
     ]
     chances = special.expit(glm.draw_predictors(terms, glm.logistic, is_right, rows.weights, num_draws, rng))
 
     def draw(source: int) -> np.ndarray:
         own = np.flatnonzero(pool.sources == source)
         are_right = rng.random((len(own), num_draws)) < chances[own]
+        resamples = rng.integers(len(own), size=(num_draws, len(own)))  # The sample is not the whole source.
         if objective.metric.compute is accuracy:
-            return are_right.mean(0)
+            return np.take_along_axis(are_right.T, resamples, 1).mean(1)
         own_answers = answers[num_rows + own]
         weights = torch.from_numpy(np.where(seen[source] > 0, 1, _UNSEEN_CLASS_WEIGHT))
         others = _other_classes(beliefs[num_rows + own] * weights, own_answers, num_draws, rng)
         imagined = torch.from_numpy(np.where(are_right, own_answers[:, None], others))
         own_outputs = pool.outputs[own]
-        return np.array([objective.score(own_outputs, each) for each in imagined.T])
+        pairs = zip(torch.from_numpy(resamples), imagined.T, strict=True)
+        return np.array([objective.score(own_outputs[resample], each[resample]) for resample, each in pairs])
 
     return draw
 
@@ -126,15 +143,18 @@ def _other_classes(beliefs: Tensor, answers: np.ndarray, num_draws: int, rng: np
     return torch.multinomial(weights, num_draws, replacement=True, generator=generator).numpy()
 
 
-def _number_scores(objective: Objective, rows: Rows, pool: PoolSample, num_draws: int, rng: np.random.Generator) -> Draw:
+def _number_scores(
+    objective: Objective, rows: Rows, pool: PoolSample, num_draws: int, rng: np.random.Generator
+) -> Draw:
     """Errors are taken to scale with the source, and with the size of the answer."""
-    power = 1 if objective.loss is absolute_error else 2
-    errors = rows.outputs.double() - rows.labels.reshape(rows.outputs.shape)
+    power = 1 if objective.metric == METRICS["mae"] else 2
+    num_rows = len(rows.items)
+    errors = rows.outputs.double().reshape(num_rows, -1) - rows.labels.reshape(num_rows, -1)
     losses = errors.abs().pow(power).mean(1).numpy()
     unit = losses.mean() + _TINY
     losses = losses / unit
     sources = np.concatenate([rows.sources, pool.sources])
-    answers = torch.cat([rows.outputs, pool.outputs]).double().mean(1).numpy()
+    answers = torch.cat([rows.outputs, pool.outputs]).double().reshape(len(sources), -1).mean(1).numpy()
     sizes = ((answers - answers.mean()) / (answers.std() + _TINY)).clip(-_LARGEST_SIZE, _LARGEST_SIZE)
 
     def for_rows(values: np.ndarray, mean: float, spread: float) -> glm.Term:
@@ -144,10 +164,10 @@ def _number_scores(objective: Objective, rows: Rows, pool: PoolSample, num_draws
         glm.slope(np.ones(len(sources)), spread=power * _ERROR_LEVEL_SPREAD),
         glm.effects(sources, spread=power * _ERROR_SOURCE_SPREAD),
         glm.slope(sizes, spread=power * _ERROR_SIZE_SPREAD),
-        glm.slope(sizes**2, spread=power * _ERROR_SIZE_SPREAD / _LARGEST_SIZE),
         for_rows(rows.picked, _ERROR_PICKED, _ERROR_PICKED_SPREAD),
-        for_rows(rows.left_out, _ERROR_LEFT_OUT, _ERROR_LEFT_OUT_SPREAD),
+        for_rows(rows.overfit == 0, _ERROR_LEFT_OUT, _ERROR_LEFT_OUT_SPREAD),
         for_rows(rows.age, _ERROR_AGE, _ERROR_AGE_SPREAD),
+        _unexplained(rows, pool, power * _ERROR_UNEXPLAINED_SPREAD),
     ]
     source_means = np.bincount(rows.sources, losses) / np.bincount(rows.sources).clip(min=1)
     dispersion = max(float(np.var(losses / (source_means[rows.sources] + _TINY))), power / 2)
@@ -158,6 +178,12 @@ def _number_scores(objective: Objective, rows: Rows, pool: PoolSample, num_draws
         return rng.gamma(1 / dispersion, own * dispersion).mean(0) ** (1 / power)
 
     return draw
+
+
+def _unexplained(rows: Rows, pool: PoolSample, spread: float) -> glm.Term:
+    """A coefficient per source that only the pool's items have, so that it keeps its prior."""
+    term = glm.effects(np.concatenate([np.full(len(rows.items), -1), pool.sources]), spread=spread)
+    return term._replace(columns=term.columns[:, 1:])
 
 
 def _padded(values: np.ndarray, length: int) -> np.ndarray:

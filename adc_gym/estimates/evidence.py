@@ -5,16 +5,16 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from adc_gym.core.prediction_log import Predictions
 from adc_gym.data.split import ranks_within
 
-_ITEMS_PER_SOURCE = 500
+_ITEMS_PER_SOURCE = 1000
 _LEAST_ITEMS_PER_SOURCE = 50
-_MOST_ITEMS = 6000
+_MOST_ITEMS = 12_000
 _MOST_AGE = np.log(8)  # A model with under an eighth of the labels says little about the present one.
+_OVERFIT_POWER = 1.5
 
 
 class PoolSample(NamedTuple):
@@ -30,8 +30,8 @@ class Rows(NamedTuple):
 
     Attributes:
         picked: Whether a picker chose the item.
-        left_out: Whether the outputs are leave-one-out ones, whose model was tuned on the item all the same.
         age: The logarithm of the labels now over those that the scoring model had.
+        overfit: How overconfident the outputs should be, where the present model's on new items count as 1.
         weights: They add up to 1 over the rows of an item, so that no label counts twice.
     """
 
@@ -40,8 +40,8 @@ class Rows(NamedTuple):
     outputs: Tensor
     labels: Tensor
     picked: np.ndarray
-    left_out: np.ndarray
     age: np.ndarray
+    overfit: np.ndarray
     weights: np.ndarray
 
 
@@ -53,6 +53,7 @@ class Evidence:
         num_labels: How many the present model has learnt from.
         pool: Its outputs for a sample of the pool.
         log: What earlier models said about items before learning them.
+        halves: What models of half its labels say about the other half.
         left_out: What it would say of each item without that item's label, if the learner can tell.
         test: What it says about items that it never learns.
     """
@@ -60,26 +61,28 @@ class Evidence:
     num_labels: int
     pool: PoolSample
     log: Sequence[Predictions]
+    halves: Predictions | None = None
     left_out: Predictions | None = None
     test: Predictions | None = None
 
     def rows(self) -> Rows | None:
         """The best row of an item comes last. None if no labelled item was scored."""
         recent = [batch for batch in self.log if self._age(batch) <= _MOST_AGE] or self.log[-1:]
-        batches = [batch for batch in (*recent, self.left_out, self.test) if batch is not None and len(batch.items)]
+        kinds = (*recent, self.halves, self.left_out, self.test)
+        batches = [batch for batch in kinds if batch is not None and len(batch.items)]
         if not batches:
             return None
         sizes = [len(batch.items) for batch in batches]
-        items = np.concatenate([batch.items for batch in batches])
-        _, codes, repeats = np.unique(items, return_inverse=True, return_counts=True)
+        joined = Predictions.joined(batches)
+        _, codes, repeats = np.unique(joined.items, return_inverse=True, return_counts=True)
         return Rows(
-            items,
-            np.concatenate([batch.sources for batch in batches]),
-            torch.cat([batch.outputs.cpu().reshape(len(batch.items), -1) for batch in batches]),
-            torch.cat([batch.labels.cpu() for batch in batches]),
-            ~np.concatenate([batch.random for batch in batches]),
-            np.repeat([batch is self.left_out for batch in batches], sizes),
+            joined.items,
+            joined.sources,
+            joined.outputs,
+            joined.labels,
+            ~joined.random,
             np.repeat([self._age(batch) for batch in batches], sizes),
+            np.repeat([self._overfit(batch) for batch in batches], sizes),
             1 / repeats[codes],
         )
 
@@ -91,9 +94,18 @@ class Evidence:
         """
         best_row = {item: row for row, item in enumerate(rows.items.tolist())}
         found = np.array([best_row.get(item, -1) for item in self.pool.items.tolist()], np.int64)
-        outputs = self.pool.outputs.cpu().reshape(len(found), -1).clone()
+        outputs = self.pool.outputs.cpu().clone()
         outputs[found >= 0] = rows.outputs[found[found >= 0]]
         return self.pool._replace(outputs=outputs)
+
+    def _overfit(self, batch: Predictions) -> float:
+        """A model is tuned until its leave-one-out predictions look right, which leaves it too sure of new items.
+
+        That fades fast as the labels grow.
+        """
+        if batch is self.left_out:
+            return 0
+        return 1 if batch is self.halves else float(np.exp(_OVERFIT_POWER * self._age(batch)))
 
     def _age(self, batch: Predictions) -> float:
         return float(np.log(max(self.num_labels, 1) / max(batch.model_labels, 1)).clip(min=0))

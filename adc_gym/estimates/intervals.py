@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from adc_gym.core.prediction_log import Predictions
@@ -40,20 +39,16 @@ def measured_score(objective: Objective, outputs: Tensor, labels: Tensor) -> Sco
     return Score(score, low, high, len(labels))
 
 
-def recent_score(objective: Objective, log: Sequence[Predictions], source: int) -> Score | None:
-    """On a source's random items from the newest batches of the log, as many batches as it takes to have enough."""
+def recent_rows(log: Sequence[Predictions], source: int) -> Predictions | None:
+    """A source's random items from the newest batches of the log, as many batches as it takes to have enough."""
     parts: list[Predictions] = []
     for batch in reversed(log):
         rows = np.flatnonzero(batch.random & (batch.sources == source))
         if len(rows):
-            parts.append(batch.rows(rows))
+            parts.insert(0, batch.rows(rows))
         if sum(len(part.items) for part in parts) >= ENOUGH_ITEMS:
             break
-    if not parts:
-        return None
-    return measured_score(
-        objective, torch.cat([part.outputs for part in parts]), torch.cat([part.labels for part in parts])
-    )
+    return Predictions.joined(parts) if parts else None
 
 
 def score_interval(objective: Objective, score: float, outputs: Tensor, labels: Tensor) -> np.ndarray:

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from adc_gym.experiments.estimated import estimates_text
 from adc_gym.experiments.executors import Failure
 from adc_gym.experiments.findings import control_of, paired_difference, spending_to_reach, verdict
 from adc_gym.experiments.result import Result, worst_and_mean
@@ -133,7 +134,8 @@ class Comparison:
             )
 
         cells = {agent: [cell(own, name) for name in names] for agent, own in runs.groupby("agent", sort=False)}
-        return f"{title}\n{pd.DataFrame(cells, index=names).to_string()}"
+        table = f"{title}\n{pd.DataFrame(cells, index=names).to_string()}"
+        return "\n\n".join(filter(None, [table, estimates_text(runs, names, self._style)]))
 
     def _remarks(self) -> list[str]:
         remarks = []

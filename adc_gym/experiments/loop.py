@@ -14,6 +14,7 @@ from adc_gym.core.state import Unstorable, load_object, save_object
 from adc_gym.envs.env import AdaptiveCollectEnv
 from adc_gym.envs.views import EpisodeView
 from adc_gym.experiments.checkpoint import Checkpoint
+from adc_gym.experiments.estimated import estimated_scores
 from adc_gym.experiments.executors import Advance
 from adc_gym.experiments.fingerprint import describe_code
 from adc_gym.experiments.result import Result, curve_point, make_result, worst_and_mean
@@ -135,7 +136,7 @@ class AgentRun:
         episode = self._resume(task, checkpoint.load() if checkpoint else None)
         episode.finish(advance, checkpoint)
         env = episode.env
-        extras = env.episodes.simulation.extras()
+        extras = env.episodes.simulation.extras() | estimated_scores(env.episodes)
         if self.retrain:
             extras |= self._retrained_scores(env)
         result = make_result(

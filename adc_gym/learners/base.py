@@ -174,6 +174,10 @@ class Learner(Predictor):
         """How many of the collected items it has learnt from."""
         return len(self.collection)
 
+    def leave_one_out(self) -> Tensor | None:
+        """For a learner that can tell cheaply: its outputs for each of the `training_items`, without that label."""
+        return None
+
     def recent_features(self) -> Tensor:
         """Those of the items collected last, which a picker should not buy again in another guise."""
         return self.features(self.collection.inputs[-_NUM_RECENT:])

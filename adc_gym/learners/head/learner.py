@@ -69,6 +69,9 @@ class HeadLearner(RefittingLearner):
     def doubts(self, inputs: Tensor) -> Tensor:
         return self._head.doubt(self._rows(inputs)).to(self.device)
 
+    def leave_one_out(self) -> Tensor | None:
+        return self._head.leave_one_out() + self._offsets if self.num_fitted == len(self.collection) else None
+
     def recent_features(self) -> Tensor:
         """Those of all collected items, which stay the same from one fit to the next."""
         if not self.num_fitted:
