@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import itertools
 import json
 import re
 import sys
@@ -293,3 +294,15 @@ def test_checks_label_studio_round_trip(run, monkeypatch):
     ]
     assert "south/turned café.jpg: 1 boxes" in printed
     assert len(list(Path("kept").glob("*.json"))) == 3
+
+
+def test_speed_step(run):
+    assert re.search(r"[\d.]+ times as fast", run("--items 500 --budget 100 --repeats 1"))
+
+
+def test_speed_encoding(run, tiny_encoders, monkeypatch):
+    monkeypatch.setattr("scripts.shared.sklearn_rival.ENGLISH_ENCODER", tiny_encoders[0])
+    words = ["good", "bad", "very", "film", "red", "fox"]
+    texts = [" ".join(each) for each in itertools.permutations(words, 4)]
+    pd.DataFrame({"text": texts, "label": ["yes", "no"] * 180}).to_parquet("clinc150.parquet")
+    assert re.search(r"cosine (1.0000|0.99)", run("--data-dir . --images 0 --texts 200"))

@@ -64,8 +64,11 @@ class Kernel(NamedTuple):
         """The noise variance of each item's label, shape (n,)."""
         return MIN_RIDGE + INITIAL_RIDGE * (self.log_ridge + views.sources @ self.log_source_ridges).exp()
 
-    def dense(self, left: Views, right: Views) -> Tensor:
-        """The kernel between two sets of items without its n-gram term, shape (n, m)."""
+    def dense(self, left: Views, right: Views, known: dict[str, Tensor] | None = None) -> Tensor:
+        """The kernel between two sets of items without its n-gram term, shape (n, m).
+
+        `known` are their `embedding_kernels`, if the caller has those already.
+        """
         weights = dict(zip(TERMS, self.log_weights.exp() * torch.tensor(INITIAL_WEIGHTS), strict=True))
         mean_boost, boost = self.log_same_source.exp() * INITIAL_SAME_SOURCE_WEIGHT
         same_source = left.sources @ right.sources.T
@@ -78,8 +81,12 @@ class Kernel(NamedTuple):
             laplace = squares.clamp(min=MIN_SQUARED_DISTANCE).sqrt().neg().exp_()
             total.addcmul_(laplace, weights["laplace"])
             total.addcmul_(products, weights["linear"] / TYPICAL_DISTANCE**2)
-        if left.embeddings.shape[1]:
-            for name in EMBEDDING_VIEWS:
-                cosines = getattr(left, name) @ getattr(right, name).T
-                total.addcmul_(cosines.sub_(1).exp_(), weights[name])
+        for name, term in (known or embedding_kernels(left, right)).items():
+            total.addcmul_(term, weights[name])
         return torch.addcmul(total + weights["constant"], same_source, total * boost + weights["constant"] * mean_boost)
+
+
+def embedding_kernels(left: Views, right: Views) -> dict[str, Tensor]:
+    """The Gaussian kernel of each view of the embeddings, if there are any. No setting changes them."""
+    names = EMBEDDING_VIEWS if left.embeddings.shape[1] else ()
+    return {name: (getattr(left, name) @ getattr(right, name).T).sub_(1).exp_() for name in names}

@@ -5,10 +5,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-import sklearn
 import torch
 import torch.nn.functional as F
-from sklearn.tree import ExtraTreeClassifier, ExtraTreeRegressor
 from torch import Tensor
 
 NUM_TREES = 64
@@ -73,6 +71,9 @@ def fit_forest(table: Tensor, labels: Tensor, num_classes: int, rng: np.random.G
         num_classes: Zero for regression.
         rng: Draws the folds and the splits.
     """
+    import sklearn  # It takes most of a second, and predicting does without it.
+    from sklearn.tree import ExtraTreeClassifier, ExtraTreeRegressor
+
     inputs = table.contiguous().numpy()
     targets = labels.numpy()
     num_outputs = num_classes or labels.shape[1]

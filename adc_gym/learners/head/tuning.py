@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from adc_gym.learners.head.kernels import Kernel
+from adc_gym.learners.head.kernels import Kernel, embedding_kernels
 from adc_gym.learners.head.ridge import factorise
 from adc_gym.learners.head.tokens import token_similarity
 from adc_gym.learners.head.views import Views
@@ -50,10 +50,17 @@ def tune(
     count = len(targets)
     shuffled = torch.randperm(count, generator=generator)
     order = shuffled[views.sources.argmax(1)[shuffled].argsort(stable=True)]
+    # Where the batches cover all pairs of items more than once, the terms that no setting changes are made only once.
+    all_fixed = _fixed_terms(views) if count**2 < num_steps * min(count, BATCH_SIZE) ** 2 else None
     for step in range(num_steps):
         rows = order[(torch.arange(min(count, BATCH_SIZE)) + step * BATCH_SIZE) % count]
+        batch = views.take(rows)
+        if all_fixed is None:
+            fixed = _fixed_terms(batch)
+        else:
+            fixed = {name: term.index_select(0, rows).index_select(1, rows) for name, term in all_fixed.items()}
         with torch.enable_grad():
-            loss = _loss(kernel, views.take(rows), targets[rows]) * count / len(rows)
+            loss = _loss(kernel, batch, fixed, targets[rows]) * count / len(rows)
             for name, setting in kernel._asdict().items():
                 loss = loss + PRIOR_PRECISIONS[name] / 2 * setting.square().sum()
             *gradients, mixing_gradient = torch.autograd.grad(loss, kernel)
@@ -66,12 +73,20 @@ def tune(
     return Kernel(*(setting.detach() for setting in kernel))
 
 
-def _loss(kernel: Kernel, batch: Views, targets: Tensor) -> Tensor:
+def _fixed_terms(views: Views) -> dict[str, Tensor]:
+    terms = embedding_kernels(views, views)
+    if views.token_ids.shape[1]:
+        tokens = (views.token_ids, views.token_weights)
+        terms["tokens"] = token_similarity(*tokens, *tokens)
+    return terms
+
+
+def _loss(kernel: Kernel, batch: Views, fixed: dict[str, Tensor], targets: Tensor) -> Tensor:
     """A stand-in with the gradient of the negative log marginal likelihood, per output and at the best scale."""
-    gram = kernel.dense(batch, batch) + kernel.ridges(batch).diag()
-    if batch.token_ids.shape[1]:
-        tokens = (batch.token_ids, batch.token_weights)
-        gram = gram + kernel.log_token_weight.exp() * token_similarity(*tokens, *tokens)
+    of_embeddings = {name: term for name, term in fixed.items() if name != "tokens"}
+    gram = kernel.dense(batch, batch, of_embeddings) + kernel.ridges(batch).diag()
+    if "tokens" in fixed:
+        gram = gram + kernel.log_token_weight.exp() * fixed["tokens"]
     with torch.no_grad():
         inverse = torch.cholesky_inverse(factorise(gram.clone()))
         dual = inverse @ targets
