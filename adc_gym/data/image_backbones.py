@@ -10,7 +10,15 @@ import torch
 from PIL import Image
 
 from adc_gym.data.backbones import Backbone, Network, backbone_device, choose_dtype, find_revision, loading
-from adc_gym.data.image_networks import PROMPTS, ImageTextNetwork, TimmNetwork, Tower, load_image_text, load_names, load_timm
+from adc_gym.data.image_networks import (
+    PROMPTS,
+    ImageTextNetwork,
+    TimmNetwork,
+    Tower,
+    load_image_text,
+    load_names,
+    load_timm,
+)
 from adc_gym.data.images import ImageColumn
 from adc_gym.errors import InputError
 

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 import pandas as pd
 import safetensors
 import torch
+from torch import nn
 
 from adc_gym.core.collection import Collection
 from adc_gym.core.devices import choose_device
@@ -18,7 +20,15 @@ from adc_gym.core.state import Unstorable
 from adc_gym.core.storage import from_bytes, to_bytes
 from adc_gym.data.arrays import InputForm
 from adc_gym.data.datasets import read_inputs
-from adc_gym.data.encoders import ColumnEncoder, as_table, encoder_from_json, encoder_to_json
+from adc_gym.data.encoders import (
+    ArrayEncoder,
+    ColumnEncoder,
+    ImageEncoder,
+    as_table,
+    encoder_from_json,
+    encoder_to_json,
+)
+from adc_gym.data.image_backbones import ImageBackbone
 from adc_gym.data.images import ImageColumn
 from adc_gym.data.label_sets import MULTI_LABEL, decode_rows
 from adc_gym.data.questions import QuestionEncoder
@@ -26,6 +36,8 @@ from adc_gym.data.split import Split
 from adc_gym.data.tables import Table
 from adc_gym.errors import InputError
 from adc_gym.learners.base import Learner, Predictor, Recipe
+from adc_gym.learners.deploy.onnx_file import OnnxExport, export_onnx
+from adc_gym.learners.deploy.pixels import BackboneFeatures
 from adc_gym.learners.neural.predictor import NetworkPredictor
 from adc_gym.learners.neural.runner import Runner
 from adc_gym.learners.reading import ModelCandidates
@@ -43,6 +55,7 @@ from adc_gym.tasks.task import AnyTask
 FORMAT = 2
 CARD = "model.json"
 WEIGHTS = "model.safetensors"
+_BOX_FIELDS = ("label", "score", "left", "top", "right", "bottom")
 ModelFiles = dict[str, bytes]
 
 
@@ -50,7 +63,7 @@ class TrainedModel:
     """A model with the preprocessing and class names that it was trained with.
 
     Attributes:
-        module: The model as a torch module, in evaluation mode.
+        kind: `classification`, `multi-label`, `regression` or `detection`.
         classes: The name of each output, or None if the task has no classes.
     """
 
@@ -59,13 +72,29 @@ class TrainedModel:
         if card["format"] > FORMAT:
             raise InputError(f"this model has format {card['format']}; upgrade adc-gym to open it")
         self.classes: list[str | int] | None = card["classes"]
-        self._kind: str = card["kind"]
+        self.kind: str = card["kind"]
         self._label_offset = np.array(card.get("label_offset", 0))
         self.encoder = card["encoder"] and encoder_from_json(card["encoder"])
-        self._input_form = InputForm.from_json(card.get("input_form", {}))
+        self.input_form = InputForm.from_json(card.get("input_form", {}))
         with PrivateRandomness(0).active():
             self.predictor = _rebuild(card, from_bytes(files[WEIGHTS]), model, choose_device(device))
-        self.module = self.predictor.module().eval()
+        self._card = card
+        self._on_cpu = partial(TrainedModel, files, model, "cpu")
+
+    @cached_property
+    def module(self) -> nn.Module:
+        """The model as a torch module, in evaluation mode. One for images takes their pixels, backbone or not."""
+        module = self.predictor.module()
+        if isinstance(self.encoder, ImageEncoder | ArrayEncoder) and self.encoder.backbone:
+            tower = ImageBackbone(self.encoder.backbone, str(self.predictor.device)).tower()
+            module = nn.Sequential(BackboneFeatures(tower), module)
+        return module.eval()
+
+    @property
+    def image_shape(self) -> list[int]:
+        """The channels, height and width that a built-in CNN takes. Empty for any other model."""
+        architecture = self._card["architecture"] or {}
+        return architecture["arguments"]["shape"] if architecture.get("builder") == "cnn" else []
 
     def outputs(self, data: Any, *, encoding: str | None = None) -> torch.Tensor:
         """The module's raw outputs for data of the form that it was trained on; see docs/data.md."""
@@ -91,48 +120,76 @@ class TrainedModel:
             rows: Any = data if isinstance(data, Table) else as_table(self.encoder, data, encoding)
             inputs = self.encoder.encode(rows, str(self.predictor.device))
         else:
-            rows = read_inputs(data, self._input_form)
+            rows = read_inputs(data, self.input_form)
             inputs = self.encoder.encode(rows, str(self.predictor.device)) if self.encoder else rows
         ids = np.arange(len(rows))
         return Split(inputs, ids, ids, ids)
 
     def predict(self, data: Any, *, encoding: str | None = None) -> Any:
         """An array with a class name, a number or an answer for each item. A detector gives `detect`'s table."""
-        if self._kind == "detection":
+        if self.kind == "detection":
             return self.detect(data)
-        outputs = self.outputs(data, encoding=encoding)
-        if isinstance(self.encoder, QuestionEncoder):
-            return np.array(self.encoder.decode(outputs.long().numpy()))
-        if self.classes is None:
-            numbers = (outputs.squeeze(1) if outputs.ndim == 2 else outputs).numpy()
-            return numbers + self._label_offset if self._label_offset.any() else numbers
-        if self._kind == MULTI_LABEL:
-            return decode_rows(outputs.numpy() > 0, self.classes)
-        return np.array(self.classes)[as_logits(outputs).argmax(1).numpy()]
-
-    def detect(self, data: Any, least_score: float = CONFIDENT) -> pd.DataFrame:
-        """A row per box: `image`, `label`, `score`, and `left`, `top`, `right` and `bottom` in upright pixels."""
-        if self._kind != "detection" or not isinstance(self.encoder, ColumnEncoder):
-            raise InputError("only a detector finds boxes; use predict")
-        table = as_table(self.encoder, data, None)
-        images = ImageColumn(table, "image")
-        names = self.classes or []
-        rows = []
-        for row, found in enumerate(self.outputs(table).tolist()):
-            boxes = [
-                (names[int(code)], score, box) for *box, code, score in found if code >= 0 and score >= least_score
-            ]
-            scale = np.tile(images.read(row).size, 2) if boxes else 1
-            rows += [(images.name(row), name, score, *np.multiply(box, scale)) for name, score, box in boxes]
-        return pd.DataFrame(rows, columns=["image", "label", "score", "left", "top", "right", "bottom"])
+        return self.to_predictions(self.outputs(data, encoding=encoding))
 
     def predict_proba(self, data: Any, *, encoding: str | None = None) -> np.ndarray:
         """Class probabilities, shape (n, classes), in the order of `classes`."""
-        if self._kind == MULTI_LABEL:
-            return self.outputs(data, encoding=encoding).sigmoid().numpy()
-        if self._kind != "classification":
+        if self.kind not in ("classification", MULTI_LABEL):
             raise InputError("only a classifier has probabilities; use predict")
-        return as_logits(self.outputs(data, encoding=encoding)).softmax(1).numpy()
+        return self.to_probabilities(self.outputs(data, encoding=encoding)).numpy()
+
+    def to_predictions(self, outputs: torch.Tensor) -> np.ndarray:
+        if isinstance(self.encoder, QuestionEncoder):
+            return np.array(self.encoder.decode(outputs.long().numpy()))
+        if self.classes is None:
+            return self.to_numbers(outputs).numpy()
+        if self.kind == MULTI_LABEL:
+            return decode_rows(outputs.numpy() > 0, self.classes)
+        return np.array(self.classes)[as_logits(outputs).argmax(1).numpy()]
+
+    def to_probabilities(self, outputs: torch.Tensor) -> torch.Tensor:
+        return outputs.sigmoid() if self.kind == MULTI_LABEL else as_logits(outputs).softmax(1)
+
+    def to_numbers(self, outputs: torch.Tensor) -> torch.Tensor:
+        numbers = outputs.squeeze(1) if outputs.ndim == 2 else outputs
+        return numbers.double() + torch.tensor(self._label_offset) if self._label_offset.any() else numbers
+
+    def detect(self, data: Any, least_score: float = CONFIDENT) -> pd.DataFrame:
+        """A row per box: `image`, `label`, `score`, and `left`, `top`, `right` and `bottom` in upright pixels."""
+        table = self._image_table(data)
+        images = ImageColumn(table, "image")
+        by_image = enumerate(self.boxes(table, least_score))
+        rows = [(images.name(row), *box.values()) for row, boxes in by_image for box in boxes]
+        return pd.DataFrame(rows, columns=["image", *_BOX_FIELDS])
+
+    def boxes(self, data: Any, least_score: float = CONFIDENT) -> list[list[dict[str, Any]]]:
+        """The same as a list for each image."""
+        table = self._image_table(data)
+        images = ImageColumn(table, "image")
+        names = self.classes or []
+        by_image = []
+        for row, found in enumerate(self.outputs(table).tolist()):
+            kept = [(names[int(code)], score, box) for *box, code, score in found if code >= 0 and score >= least_score]
+            scale = np.tile(images.read(row).size, 2) if kept else 1
+            values = [(name, score, *np.multiply(box, scale).tolist()) for name, score, box in kept]
+            by_image.append([dict(zip(_BOX_FIELDS, each, strict=True)) for each in values])
+        return by_image
+
+    def _image_table(self, data: Any) -> Table:
+        if self.kind != "detection" or not isinstance(self.encoder, ColumnEncoder):
+            raise InputError("only a detector finds boxes; use predict")
+        return data if isinstance(data, Table) else as_table(self.encoder, data, None)
+
+    def export_onnx(self, path: str | Path, data: Any = None, *, encoding: str | None = None) -> OnnxExport:
+        """Write the model with its encoder as one ONNX file; see docs/deploying.md.
+
+        Args:
+            data: Items to check the file on. By default they are made up; a model trained on arrays needs some.
+        """
+        if self.kind == "detection" or isinstance(self.encoder, QuestionEncoder):
+            raise InputError("models that find boxes or answer questions cannot be exported; use adc predict")
+        if self._card.get("learner") == "scikit-learn":
+            raise InputError("a scikit-learn estimator cannot be exported; use adc predict, or the default model")
+        return export_onnx(self._on_cpu(), Path(path).expanduser(), data, encoding)
 
 
 def _rebuild(card: Mapping[str, Any], state: Mapping[str, Any], own: Any, device: torch.device) -> Predictor:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import torch
 from PIL import Image
 from torch import Tensor, nn
 
@@ -12,6 +13,7 @@ from adc_gym.data.encoders import ArrayEncoder, ImageEncoder, TableEncoder, as_t
 from adc_gym.data.image_backbones import ImageBackbone
 from adc_gym.data.image_networks import Resizing
 from adc_gym.data.images import ImageColumn
+from adc_gym.data.scaling import ScalingEncoder
 from adc_gym.data.split import as_tensor
 from adc_gym.errors import InputError
 from adc_gym.learners.deploy import rows
@@ -56,7 +58,7 @@ def _images(encoder: ImageEncoder, data: Any, encoding: str | None) -> RawInput:
     if data is None:
         images = _made_up_images()
     else:
-        column = ImageColumn(as_table(encoder, data, encoding), encoder.column)
+        column = ImageColumn(as_table(encoder, data, encoding), encoder.column, encoder.levels)
         images = [column.read(row) for row in range(min(len(column), _NUM_CHECKED_IMAGES))]
     steps: list[nn.Module] = [_Step(lambda pixels: pixels.permute(0, 3, 1, 2))]
     if encoder.backbone:
@@ -97,6 +99,9 @@ def _arrays(encoder: Any, data: Any) -> RawInput:
         steps.append(_Step(ArrayEncoder(encoder.layout).encode))
         if encoder.backbone:
             steps.append(BackboneFeatures(ImageBackbone(encoder.backbone, "cpu").tower()))
+    elif isinstance(encoder, ScalingEncoder):
+        items = torch.as_tensor(data[: len(items)]).cpu()  # With all its digits.
+        steps.append(rows.Scale(encoder.scales))
     return RawInput("inputs", "arrays like those given", nn.Sequential(*steps), [items.numpy()], items)
 
 

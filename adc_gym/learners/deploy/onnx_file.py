@@ -54,6 +54,8 @@ def export_onnx(model: "TrainedModel", path: Path, data: Any, encoding: str | No
         raise InputError(f"{path} must end in .onnx")
     if not path.parent.is_dir():
         raise InputError(f"there is no folder {path.parent}")
+    if model.input_form.parts or model.input_form.kept:
+        raise InputError("this model takes several inputs or sparse ones, which cannot be exported; use load_model")
     raw = raw_input(model.encoder, data, encoding)
     output = "probabilities" if model.classes else "prediction"
     expected = model.predict_proba(raw.data) if model.classes else model.predict(raw.data)

@@ -10,9 +10,9 @@ import pandas as pd
 
 from adc_gym.data.cells import to_numbers
 from adc_gym.data.encoders import ArrayEncoder, ColumnEncoder, ImageEncoder, as_table
-from adc_gym.data.images import ImageColumn, is_image_cell, list_images
+from adc_gym.data.images import ImageColumn, is_image_cell, is_image_folder, list_images
 from adc_gym.data.parsing import parsing
-from adc_gym.data.tables import Table, parquet_shards, read_table
+from adc_gym.data.tables import Table, read_table
 from adc_gym.errors import InputError
 from adc_gym.files import atomic_path
 from adc_gym.learners.saved import TrainedModel
@@ -82,7 +82,7 @@ def _read(model: TrainedModel, path: Path, encoding: str | None) -> tuple[pd.Dat
     if path.suffix.lower() == ".npy" and not takes_columns:
         array = read_array(path)
         return pd.DataFrame({"row": np.arange(len(array))}), array
-    if is_image_cell(path) or (path.is_dir() and not parquet_shards(path)):
+    if is_image_cell(path) or is_image_folder(path):
         if takes_columns and not isinstance(encoder, ImageEncoder):
             raise InputError(f"this model takes a table with the columns {', '.join(encoder.columns)}, not images")
         folder, names = (path, list_images(path)) if path.is_dir() else (path.parent, [path.name])
@@ -92,7 +92,7 @@ def _read(model: TrainedModel, path: Path, encoding: str | None) -> tuple[pd.Dat
         table = as_table(encoder, path, encoding)
         return _plain_columns(table), table
     table = read_table(path, encoding=encoding)
-    columns = list(model.input_columns or table.frame.columns)
+    columns = list(model.input_form.columns or table.frame.columns)
     return table.frame, pd.DataFrame({name: to_numbers(table, name)[0] for name in columns})
 
 

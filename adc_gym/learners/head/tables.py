@@ -48,14 +48,14 @@ class QuantileTransform:
 
     def __call__(self, table: Tensor) -> Tensor:
         columns = table.T.contiguous()
-        upper = count_below(self.knots, columns).clamp(1, NUM_KNOTS - 1)
+        upper = _count_below(self.knots, columns).clamp(1, NUM_KNOTS - 1)
         left = self.knots.gather(1, upper - 1)
         width = (self.knots.gather(1, upper) - left).clamp(min=torch.finfo().tiny)
         share = ((columns - left) / width).clamp(0, 1)
         return self.values.gather(1, upper - 1).lerp(self.values.gather(1, upper), share).T.contiguous()
 
 
-def count_below(knots: Tensor, values: Tensor) -> Tensor:
+def _count_below(knots: Tensor, values: Tensor) -> Tensor:
     """For each value, how many of its row's sorted knots are smaller. ONNX has no binary search."""
     if torch.compiler.is_exporting():
         return (knots[..., None, :] < values[..., None]).sum(-1)
