@@ -93,13 +93,16 @@ def _means(kind: str, distances_by_item: list[list[float]]) -> dict[str, Any]:
 
 
 def _distance(kind: str, label: str, other: str) -> float:
-    """Between labels as JSON. For boxes it is the share of them without a match on the other side."""
+    """Between labels as JSON. For boxes and lists it is the share of them without a match on the other side."""
     if label == other:
         return 0
     if kind == "classification":
         return 1
     if kind == "regression":
         return abs(json.loads(label) - json.loads(other))
+    if kind == "multi-label":
+        ours, theirs = set(json.loads(label)), set(json.loads(other))
+        return len(ours ^ theirs) / (len(ours) + len(theirs))
     boxes = [Box(*box) for box in json.loads(label)]
     unmatched = [Box(*box) for box in json.loads(other)]
     total = len(boxes) + len(unmatched)

@@ -107,7 +107,7 @@ class Campaign:
 
         require_count("seed", seed, least=0)
         if kind is not None:
-            require_choice("kind", kind, ["classification", "regression", "detection"])
+            require_choice("kind", kind, ["classification", "multi-label", "regression", "detection"])
         reading = _take_read_options(options, ["classes", "agent", "picker", "model", "metric", "target", "updates"])
         inherited = {name: getattr(reading, name) for name in _INHERITED}
         setup = configuration.with_changes(

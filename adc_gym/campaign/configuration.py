@@ -14,7 +14,7 @@ from adc_gym.money import to_units
 from adc_gym.names import resolve
 
 UNDECIDED = "auto"
-_LEAST_CLASSES = {"classification": 2, "detection": 1, "regression": 0}
+_LEAST_CLASSES = {"classification": 2, "multi-label": 2, "detection": 1, "regression": 0}
 
 
 @dataclass(frozen=True)

@@ -16,11 +16,13 @@ from adc_gym.campaign.store import Store
 from adc_gym.core.prediction_log import Predictions
 from adc_gym.core.storage import from_bytes, to_bytes
 from adc_gym.data.boxes.box import Box, BoxRows
+from adc_gym.data.label_sets import MULTI_LABEL
 from adc_gym.data.roles import class_values
 from adc_gym.errors import InputError
 from adc_gym.estimates.fresh import FreshEvidence
 from adc_gym.tasks.detection.objective import Detection
 from adc_gym.tasks.metrics import Metric, as_logits
+from adc_gym.tasks.multi_label import multi_label_objective
 from adc_gym.tasks.objectives import Objective, objective_for
 
 _NO_CHANCE = 10  # How far below all others lies the logit of a class that was added later.
@@ -39,6 +41,8 @@ def objective_of(setup: Setup) -> Objective:
         if setup.metric is not None:
             raise InputError("a detector is always scored by mAP@50")
         return Detection(classes=tuple(setup.classes))
+    if setup.kind == MULTI_LABEL:
+        return multi_label_objective(class_values(setup.classes), setup.metric)
     plainest = "accuracy" if setup.classes else "rmse"
     name = plainest if setup.metric in (None, UNDECIDED) else str(setup.metric)
     return objective_for(class_values(setup.classes), name)
@@ -49,6 +53,9 @@ def label_rows(setup: Setup, labels: Sequence[Any]) -> Any:
         return BoxRows([[Box(*box) for box in boxes] for boxes in labels], setup.classes)
     if setup.kind == "regression":
         return np.array(labels, np.float32)
+    if setup.kind == MULTI_LABEL:
+        rows = [[name in own for name in setup.classes] for own in labels]
+        return np.array(rows, np.uint8).reshape(len(labels), len(setup.classes))
     codes = {name: code for code, name in enumerate(setup.classes)}
     return np.array([codes[name] for name in labels], np.int64)
 
@@ -102,6 +109,8 @@ def _for_all_classes(setup: Setup, outputs: Tensor) -> Tensor:
     """In one shape, whichever model gave them. A class that was added since had no chance."""
     if setup.kind == "regression":
         return outputs.reshape(len(outputs), 1)
+    if setup.kind == MULTI_LABEL:
+        return F.pad(outputs, (0, len(setup.classes) - outputs.shape[1]), value=-_NO_CHANCE)
     if setup.kind != "classification":
         return outputs
     logits = as_logits(outputs)

@@ -27,6 +27,8 @@ def _label(setup: Setup, outputs: np.ndarray) -> Any:
     if setup.kind == "classification":
         logits = outputs if outputs.size > 1 else np.append(0, outputs)  # One output is the second class's logit.
         return setup.classes[int(logits.argmax())]
+    if setup.kind == "multi-label":
+        return [setup.classes[code] for code in np.flatnonzero(outputs > 0)]
     from adc_gym.tasks.detection.scores import CONFIDENT  # It imports torch.
 
     found = outputs[(outputs[:, CLASS] != PADDING) & (outputs[:, SCORE] >= CONFIDENT)]

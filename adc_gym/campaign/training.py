@@ -182,7 +182,8 @@ def rehearse(store: Store) -> None:
         return
     numbers = [1, 1]
     rows = np.arange(2)
-    labels: Any = {"classification": setup.classes[:2], "regression": [0.0, 1.0], "detection": [[], []]}[setup.kind]
+    made_up = {"classification": setup.classes[:2], "multi-label": [setup.classes[:1], []], "regression": [0.0, 1.0]}
+    labels: Any = made_up.get(setup.kind, [[], []])
     with PrivateRandomness(0).active():
         task = make_task(setup, fetch(store, numbers), labels, "cpu")
         job = TrainingJob.of(setup, task, numbers, np.ones(2), "cpu")

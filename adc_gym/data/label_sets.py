@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from adc_gym.data.cells import to_codes, to_text
 from adc_gym.errors import InputError
@@ -24,15 +23,6 @@ def is_list(cell: object) -> bool:
     return isinstance(cell, list | tuple | set | frozenset | np.ndarray)
 
 
-def lists_as_text(column: pd.Series) -> pd.Series:
-    """A column's lists as JSON, which is how a text file holds them. Any other column stays as it is."""
-    is_nested = isinstance(column.dtype, pd.ArrowDtype) and pa.types.is_nested(column.dtype.pyarrow_dtype)
-    if not (is_nested or column.dtype == object) or not any(map(is_list, column)):
-        return column
-    cells = [list_text(cell) if is_list(cell) else cell for cell in column]
-    return pd.Series(cells, column.index, object)
-
-
 def list_text(names: Iterable[Any]) -> str:
     return json.dumps([each.item() if isinstance(each, np.generic) else each for each in names], ensure_ascii=False)
 
@@ -42,6 +32,8 @@ def split_cell(text: str, separator: str) -> list[str]:
     if not _is_bracketed(text):
         return [name.strip() for name in text.split(separator) if name.strip()]
     inside = text[1:-1].strip()
+    if inside.startswith(("[", "{")):
+        raise InputError(f"the label {text[:60]!r} must list names or numbers; spans and boxes are not classes")
     if not re.match(_QUOTED, inside):
         are_numbers = re.fullmatch(r"[-\d.\s]*", inside)
         return inside.split() if are_numbers else [name.strip() for name in inside.split(",") if name.strip()]
@@ -61,7 +53,7 @@ def lists_in(column: pd.Series, kind: str | None) -> list[list[str]] | None:
             _ask_if_joined(plain)
         return None
     separator = "\0"  # Beside lists, a plain cell is one name.
-    if not bracketed:
+    if kind == MULTI_LABEL:
         separator = next((each for each in SEPARATORS if plain.str.contains(each, regex=False).any()), separator)
     lists = [split_cell(text, separator) for text in texts]
     return [lists[code] for code in codes]
@@ -79,6 +71,11 @@ def encode_lists(lists: Sequence[Sequence[Any]], kind: str | None) -> tuple[np.n
         return encode_rows(rows, kind), [str(place) for place in range(sizes[0])]
     if kind is None and any(re.fullmatch(r"-?\d*\.\d+", name) for name in names):
         raise InputError("the labels are lists of fractions; to predict several numbers, give them as an array")
+    if kind != MULTI_LABEL and (sizes.min(), sizes.max()) == (0, 1):
+        raise InputError(
+            "every label is a list of one class or none; pass --kind multi-label if an empty list means that no "
+            "class applies, or leave those items out if it means that they have no label yet"
+        )
     if len(lists) * len(names) > _MOST_PAIRS:
         raise InputError(f"{len(lists):,} items with {len(names):,} classes are over the limit of 2 billion pairs")
     rows = np.zeros((len(lists), len(names)), np.uint8)

@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 
 from adc_gym.data.cells import missing_labels, share_of_numbers, to_codes, to_numbers, to_text
+from adc_gym.data.label_columns import with_lists_as_text
+from adc_gym.data.label_sets import encode_lists, lists_in
 from adc_gym.data.tables import SPLIT_NAMES, Data, Table, listed, read_table
 from adc_gym.errors import InputError
 
@@ -53,6 +55,7 @@ class Roles:
     ) -> Table:
         """Find the header by these columns and `others`, and give numbered classes their names."""
         table = read_table(data, [*self.columns, *others], encoding=encoding, decimal=decimal)
+        table = with_lists_as_text(table, self.label)
         if self.label in table.class_names:  # Hugging Face stores classes as numbers, with -1 for "no label".
             names = dict(enumerate(table.class_names[self.label]))
             table.frame[self.label] = table.column(self.label).map(names)
@@ -109,6 +112,9 @@ def targets_of(
     tables: Sequence[Table], label: str, kind: str | None, *, perceptual: bool
 ) -> tuple[np.ndarray, tuple[str | int, ...] | None]:
     column = _joined(tables, label)
+    if (lists := lists_in(column, kind)) is not None:
+        rows, listed_names = encode_lists(lists, kind)
+        return rows, class_values(listed_names)
     distinct = column.drop_duplicates()
     share = share_of_numbers(distinct)
     numeric = share == 1 or (share > _MOSTLY_NUMBERS and len(distinct) > _FEW_VALUES)

@@ -311,7 +311,8 @@ def _read_parquet(path: Path) -> Table:
     schema_metadata = parts[0].schema.metadata or {}
     hugging_face = json.loads(schema_metadata.get(b"huggingface", "{}"))
     features = hugging_face.get("info", {}).get("features", {})
-    names = {column: spec["names"] for column, spec in features.items() if isinstance(spec, dict) and "names" in spec}
+    specs = {column: spec.get("feature", spec) for column, spec in features.items() if isinstance(spec, dict)}
+    names = {column: spec["names"] for column, spec in specs.items() if "names" in spec}
     frame = table.to_pandas(types_mapper=pd.ArrowDtype, ignore_metadata=True)
     frame.index += 1
     return Table(frame, str(path), path if path.is_dir() else path.parent, class_names=names)

@@ -16,7 +16,9 @@ from adc_gym.estimates import glm
 from adc_gym.estimates.beliefs import ClassBeliefs
 from adc_gym.estimates.evidence import Evidence, PoolSample, Rows
 from adc_gym.estimates.intervals import TAILS, Score
+from adc_gym.estimates.label_sets import label_set_scores
 from adc_gym.tasks.metrics import accuracy, as_logits
+from adc_gym.tasks.multi_label import MultiLabel
 from adc_gym.tasks.objectives import Objective, absolute_error
 
 _MOST_DRAWS = 200
@@ -63,7 +65,8 @@ def current_scores(objective: Objective, evidence: Evidence, num_sources: int) -
         return [None] * num_sources
     rng = np.random.default_rng(evidence.num_labels)
     num_draws = int(np.clip(_MOST_SCORINGS // num_sources, _LEAST_DRAWS, _MOST_DRAWS))
-    draw = (_class_scores if objective.classes else _number_scores)(objective, rows, pool, num_draws, rng)
+    scores_of = _class_scores if objective.classes else _number_scores
+    draw = (label_set_scores if isinstance(objective, MultiLabel) else scores_of)(objective, rows, pool, num_draws, rng)
     counts = np.bincount(rows.sources, rows.weights, num_sources).round().astype(int).tolist()
     return [_summary(draw(source), counts[source]) if source in pool.sources else None for source in range(num_sources)]
 

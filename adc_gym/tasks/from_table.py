@@ -72,6 +72,8 @@ def task_from_table(
     targets, classes = targets_of(tables, label, kind, perceptual=is_perceptual(kinds))
     if classes is None and label in sources:
         raise InputError(f"regression needs --source-column, from {listed(main.frame.columns.drop(label))}")
+    if targets.ndim > 1 and label in sources:
+        raise InputError(f"multi-label data needs --source-column, from {listed(main.frame.columns.drop(label))}")
     source_codes, source_names = sources_of(tables, sources)
 
     # The rows are split before anything is learnt from them. Inputs are attached once they are encoded.

@@ -18,6 +18,7 @@ CONTROL = "label"  # The name of the question that we ask. A config may have oth
 # For each kind of campaign: the tag that takes the answer, the tag of a class in it, and the former's attributes.
 _CONTROLS = {
     "classification": ("Choices", "Choice", {"choice": "single", "required": "true"}),
+    "multi-label": ("Choices", "Choice", {"choice": "multiple"}),
     "detection": ("RectangleLabels", "Label", {"canRotate": "false"}),
     "regression": ("Number", "", {"required": "true", "step": "any"}),
 }
@@ -75,6 +76,8 @@ def prediction(setup: Setup, label: Any) -> dict[str, Any]:
     """A label as one of a task's `predictions`."""
     if setup.kind == "detection":
         values = [_rectangle(box) for box in label]
+    elif setup.kind == "multi-label":
+        values = [{"choices": list(map(printable, label))}] if label else []
     else:
         values = [{"number": label} if setup.kind == "regression" else {"choices": [printable(label)]}]
     control = {"from_name": CONTROL, "to_name": _shown(setup), "type": _CONTROLS[setup.kind][0].lower()}
@@ -136,6 +139,10 @@ def _label(results: list[Any], kind: str, classes: Classes, place: str, measure:
     values = [each["value"] for each in results if "value" in each]
     if kind == "detection":
         return classes.boxes(_boxes(results, place, measure), place)
+    if kind == "multi-label":  # A task that is submitted without a choice has none of the classes.
+        if not all("choices" in value for value in values):
+            raise InputError(f"{place} has answers that are no choices; use our labelling config")
+        return classes.several([name for value in values for name in value["choices"]], place)
     if kind == "regression":
         found: list[Any] = [float(value["number"]) for value in values if "number" in value]
         if not all(map(math.isfinite, found)):

@@ -191,7 +191,7 @@ class LabelReader:
         return answers
 
     def _coco(self, document: Any, path: Path) -> list[Answer]:
-        if not self._setup.image_column or self._setup.kind == "regression":
+        if not self._setup.image_column or self._setup.kind in ("regression", "multi-label"):
             raise InputError(f"{path} is not a list of Label Studio tasks, and COCO cannot label these items")
         with parsing(path, "COCO JSON"):
             images = document["images"]

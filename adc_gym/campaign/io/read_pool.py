@@ -135,14 +135,14 @@ def _from_folder(root: Path, setup: Setup, options: ReadOptions) -> tuple[Pool, 
         raise InputError("give --classes, which also tells folders of classes from folders of sources")
     paths = list_images(root)
     classes = Classes(setup.classes)
-    labels: list[str | None] = []
+    labels: list[Any] = []
     paths_without_class = []
     held = []
     ambiguous = not options.source  # Numbered folders could as well be cameras as classes.
     for path in paths:
         *folders, file_name = path.split("/")
         label = classes.find(folders[-1]) if folders and not options.no_labels else None
-        labels.append(label)
+        labels.append([label] if label and setup.kind == "multi-label" else label)
         paths_without_class.append("/".join([*folders[:-1], file_name]) if label else path)
         held.append(split_named(folders[0] if folders else file_name) in HELD_OUT)
         if not (label and len(folders) == 1 and folders[0].isdecimal()):
@@ -198,7 +198,8 @@ def _with_classes_found(setup: Setup, table: Table, roles: Roles) -> Setup:
     if not known.any():
         return setup
     perceptual = is_perceptual(setup.columns)
-    _, classes = targets_of([table.rows(known)], roles.label, setup.kind or None, perceptual=perceptual)
+    targets, classes = targets_of([table.rows(known)], roles.label, setup.kind or None, perceptual=perceptual)
     if not classes:
         return replace(setup, kind="regression")
-    return replace(setup, kind="classification", classes=distinct_classes(classes))
+    kind = "classification" if targets.ndim == 1 else "multi-label"
+    return replace(setup, kind=kind, classes=distinct_classes(classes))

@@ -23,6 +23,7 @@ from adc_gym.campaign.items import Items, fetch
 from adc_gym.campaign.labels import skip_word
 from adc_gym.campaign.store import Store
 from adc_gym.data.images import ImageColumn
+from adc_gym.data.label_sets import list_text
 from adc_gym.errors import InputError, require_choice
 from adc_gym.files import atomic_path, write_atomically
 from adc_gym.spreadsheet import to_csv, to_xlsx
@@ -85,6 +86,8 @@ def _write_table(store: Store, items: Items, table: pd.DataFrame, file: Path, fo
             for row, cell in enumerate(items.table.frame[image])
         ]
     skip = skip_word(setup.classes)
+    if setup.kind == "multi-label" and SUGGESTION in table:
+        table[SUGGESTION] = table[SUGGESTION].map(lambda cell: list_text(cell) if isinstance(cell, list) else cell)
     if format == "csv":
         file.write_bytes(to_csv(table, mark=True))
     elif setup.kind == "classification":
@@ -93,6 +96,8 @@ def _write_table(store: Store, items: Items, table: pd.DataFrame, file: Path, fo
         file.write_bytes(to_xlsx(table))
     if setup.kind == "detection":
         return ["This table lists the images; their boxes come back as COCO or Label Studio JSON"]
+    if setup.kind == "multi-label":
+        return [f"Fill in the column label, with | between classes, [] for no class, or {skip} if it cannot be done"]
     return [f"Fill in the column label. Write {skip} for an item that cannot be labelled"]
 
 

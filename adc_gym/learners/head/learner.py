@@ -67,12 +67,7 @@ class HeadLearner(RefittingLearner):
             self._offsets = (labels.reshape(len(labels), -1) - self._head.leave_one_out()).median(0).values
 
     def predict(self, inputs: Tensor) -> Tensor:
-        outputs = self._head.predict(self._rows(inputs))
-        if self._link is not None:
-            outputs = linked_logits(outputs, self._link)
-        elif self._is_multi_label:
-            outputs = outputs.expand(-1, len(self.objective.classes))
-        return (outputs + self._offsets).to(self.device)
+        return self._finished(self._head.predict(self._rows(inputs))).to(self.device)
 
     def features(self, inputs: Tensor) -> Tensor:
         return self._head.features(self._rows(inputs)).to(self.device)
@@ -81,7 +76,7 @@ class HeadLearner(RefittingLearner):
         if not self.objective.classes:  # Pickers ask for its doubts, and not for the numbers.
             return None, self.features(inputs)
         outputs, features = self._head.predict_with_features(self._rows(inputs))
-        return (outputs + self._offsets).to(self.device), features.to(self.device)
+        return self._finished(outputs).to(self.device), features.to(self.device)
 
     def doubts(self, inputs: Tensor) -> Tensor:
         return self._head.doubt(self._rows(inputs)).to(self.device)
@@ -128,6 +123,14 @@ class HeadLearner(RefittingLearner):
     @property
     def _is_multi_label(self) -> bool:
         return isinstance(self.objective, MultiLabel)
+
+    def _finished(self, outputs: Tensor) -> Tensor:
+        """From the head's own outputs to those that serve the metric."""
+        if self._link is not None:
+            outputs = linked_logits(outputs, self._link)
+        elif self._is_multi_label:
+            outputs = outputs.expand(-1, len(self.objective.classes))
+        return outputs + self._offsets
 
     def _forget_features(self) -> None:
         self._features = []
