@@ -92,11 +92,20 @@ def test_an_item_without_a_label_is_left_out(labels):
     assert "for want of a label: 1 items" in task.describe()
 
 
-def test_minus_one_is_a_class_beside_plus_one_and_a_question_beside_zero_and_one():
+def test_minus_one_is_a_class_of_signs_unless_only_test_items_have_it():
     assert set(task_from_arrays(X, np.where(Y, 1, -1), SOURCES).classes) == {-1, 1}
-    assert set(task_from_arrays(X, Y - 1, SOURCES, kind="classification").classes) == {-1, 0, 1}
-    with pytest.raises(InputError, match="if -1 is a class"):
-        task_from_arrays(X, Y - 1, SOURCES)
+    assert set(task_from_arrays(X, Y - 1, SOURCES).classes) == {-1, 0, 1}
+    hidden = np.where(np.arange(150) < 30, -1, Y % 2)
+    task = task_from_arrays(X, Y % 2, SOURCES, test=(X + 1, hidden, SOURCES))
+    assert (task.classes, len(task.test)) == ((0, 1), 120)
+
+
+def test_a_dataframes_counter_and_label_are_no_inputs():
+    frame = pd.DataFrame(X).assign(row=range(150), answer=Y)
+    task = task_from_arrays(frame, Y, SOURCES, model=LogisticRegression())
+    assert np.array_equal(contents(task)[1], X)
+    model = fitted(task)
+    assert np.array_equal(model.predict(pd.DataFrame(X)), model.predict(frame.to_numpy()))
 
 
 @pytest.mark.parametrize("container", [np.asarray, torch.tensor, sparse.csr_matrix, pd.DataFrame, lambda x: (X, x)])

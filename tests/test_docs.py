@@ -23,6 +23,7 @@ PAGES = [
             "detection",
             "environment",
             "extending",
+            "own-models",
             "pickers",
             "rambo",
             "results",

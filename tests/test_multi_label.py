@@ -86,7 +86,9 @@ def test_a_column_for_each_class_and_hugging_faces_numbered_classes(tmp_path):
     assert_has_the_labels(task_from_table(wide, label_column=",".join(CLASSES)))
     table = pa.Table.from_pandas(FRAME.assign(label=[np.flatnonzero(row) for row in HOT]))
     features = {"info": {"features": {"label": {"feature": {"names": CLASSES}}}}}
-    pyarrow.parquet.write_table(table.replace_schema_metadata({"huggingface": json.dumps(features)}), tmp_path / "d.parquet")
+    pyarrow.parquet.write_table(
+        table.replace_schema_metadata({"huggingface": json.dumps(features)}), tmp_path / "d.parquet"
+    )
     assert_has_the_labels(task_from_table(tmp_path / "d.parquet"))
 
 
@@ -157,7 +159,7 @@ def test_a_campaign_by_csv_and_label_studio(adc):
     truth = {f"item {row}": names for row, names in enumerate(LISTS)}
     campaign = Campaign.init("c", "pool.csv", budget=200, kind="multi-label", classes=CLASSES)
 
-    batch = campaign.next(60)
+    batch = campaign.next(60).items
     batch["label"] = [" | ".join(reversed(truth[id])).upper() or "none" for id in batch["item_id"]]
     batch.assign(label="art|dogs").to_csv("wrong.csv", index=False)
     with pytest.raises(InputError, match="'dogs' is not a class"):
@@ -178,12 +180,14 @@ def test_a_campaign_by_csv_and_label_studio(adc):
     labels = campaign.labels()
     assert labels["label"].tolist() == [truth[id] for id in labels["item_id"]]
     assert len(labels) == 90
-    assert adc("campaign next c --count 20 --out again.csv --suggest")[0] == 0
+    assert adc("campaign next c --count 20 --recheck 3 --out again.csv --suggest")[0] == 0
+    assert pd.read_csv("again.csv")["suggestion"].dropna().str.startswith("[").all()
+    campaign.report("report.html")
     assert np.mean([given == names for given, names in zip(campaign.model().predict(FRAME), LISTS, strict=True)]) > 0.7
     code, out, _ = adc("campaign status c --json")
     status = json.loads(out)
     assert status["metric"] == "micro-f1"
-    assert all(source["score"] > 0.6 for source in status["sources"])
+    assert all(0.5 < source["low"] <= source["score"] <= source["high"] <= 1 for source in status["sources"])
 
     assert adc("campaign export c --labels labels.csv")[0] == 0
     assert "90 already known" in adc("campaign add c labels.csv")[1]

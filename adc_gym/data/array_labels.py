@@ -9,13 +9,12 @@ import pandas as pd
 from scipy import sparse
 from torch import Tensor
 
-from adc_gym.data.arrays import in_native_order
+from adc_gym.data.arrays import in_native_order, num_items
 from adc_gym.data.cells import missing_labels, to_codes
 from adc_gym.data.label_sets import MULTI_LABEL, encode_lists, encode_rows, is_list
-from adc_gym.data.roles import MAX_CLASSES, class_values, looks_like_classes
+from adc_gym.data.label_values import ask_if_unsure, looks_like_classes, marked_unlabelled
+from adc_gym.data.roles import MAX_CLASSES, class_values
 from adc_gym.errors import InputError
-
-_IGNORED_BY_TORCH = -100
 
 
 class Labels(NamedTuple):
@@ -42,12 +41,14 @@ def read_labels(parts: Sequence[Any], kind: str | None, *, perceptual: bool, own
     is_column = labels.shape[1:] == (1,) and (labels.dtype.kind != "f" or kind or _are_bits(labels))
     if is_column and not (own_loss and labels.dtype.kind == "f"):
         labels = labels[:, 0]
-    known = ~_missing(labels, kind)
+    known = ~_missing(labels, kind, num_items(parts[0]))
     if not known.any():
         raise InputError("no item has a label")
     given = labels[known]
     if own_loss and given.dtype.kind == "f" and kind is None:
         kind = "regression"  # Such a loss was written for floats.
+    if kind is None and given.ndim == 1 and given.dtype.kind in "iu" and not own_model:
+        ask_if_unsure(given, "the labels", perceptual=perceptual)
     if kind == "regression":
         values, classes = _numbers(given), None
     elif given.ndim > 1 or kind == MULTI_LABEL or (given.dtype == object and any(map(is_list, given))):
@@ -88,32 +89,16 @@ def _are_rows_of_numbers(cells: Sequence[Any]) -> bool:
     return bool(rows[0]) and all(isinstance(value, Real | list) for row in rows for value in row)
 
 
-def _missing(labels: np.ndarray, kind: str | None) -> np.ndarray:
-    if labels.dtype.kind not in "biuf":
-        if labels.ndim > 1:
-            return np.zeros(len(labels), bool)
-        return missing_labels(pd.Series(["list" if is_list(cell) else cell for cell in labels]))
-    missing = np.isnan(labels).reshape(len(labels), -1).any(1)
-    if labels.ndim > 1 or kind == "regression":
-        return missing
-    return missing | _marked_unlabelled(labels, kind)
-
-
-def _marked_unlabelled(labels: np.ndarray, kind: str | None) -> np.ndarray:
-    """By the -1 of scikit-learn and Hugging Face, or torch's -100, beside classes that count from 0."""
-    distinct = np.unique(labels[~np.isnan(labels)])
-    marks, others = distinct[distinct < 0], distinct[distinct >= 0]
-    are_indices = len(others) > 1 and np.array_equal(others, np.arange(len(others)))
-    if not are_indices or marks.tolist() not in ([-1], [_IGNORED_BY_TORCH]):
-        return np.zeros(len(labels), bool)
-    if distinct.tolist() != [-1, 0, 1]:
-        return labels < 0
-    if kind is None:
-        raise InputError(
-            "the labels are -1, 0 and 1; pass kind='classification' if -1 is a class, "
-            "or put NaN in its place if it means no label"
-        )
-    return np.zeros(len(labels), bool)
+def _missing(labels: np.ndarray, kind: str | None, pool_size: int) -> np.ndarray:
+    """None and NaN, and the marks that a table may have too, such as -1."""
+    are_numbers = labels.dtype.kind in "biuf"
+    if labels.ndim > 1:
+        return np.isnan(labels).reshape(len(labels), -1).any(1) if are_numbers else np.zeros(len(labels), bool)
+    if labels.dtype.kind == "f" and not np.array_equal(labels, labels.round(), equal_nan=True):
+        return np.isnan(labels)
+    column = pd.Series(labels if are_numbers else ["list" if is_list(cell) else cell for cell in labels])
+    held_out = np.arange(len(labels)) >= pool_size
+    return missing_labels(column) | marked_unlabelled(column, "the labels", held_out=held_out, is_sure=kind is not None)
 
 
 def _are_bits(labels: np.ndarray) -> bool:
@@ -135,7 +120,7 @@ def _numbers(labels: np.ndarray) -> np.ndarray:
     except (ValueError, TypeError) as error:
         raise InputError(f"the labels of a regression must be numbers ({error})") from error
     if not np.isfinite(values).all():
-        raise InputError(f"the label of item {np.argwhere(~np.isfinite(values))[0, 0]} is not a finite number")
+        raise InputError("a label is not a finite number")
     return values
 
 
@@ -157,11 +142,8 @@ def _several(labels: np.ndarray, kind: str | None, columns: Any) -> tuple[np.nda
         return encode_rows(labels, kind), class_values([str(name) for name in names])
     if are_numbers and kind is None:
         return _numbers(labels), None
-    if (
-        are_numbers
-        and labels.ndim == 2
-        and (kind != MULTI_LABEL or (labels != labels.round()).any() or labels.min() < 0)
-    ):
+    may_be_lists = kind == MULTI_LABEL and labels.dtype.kind in "iu" and labels.min() >= 0
+    if are_numbers and labels.ndim == 2 and not may_be_lists:
         raise InputError("rows of labels must hold only 0 and 1; for one label per item, pass their argmax")
     values, names = encode_lists([list(cell) if is_list(cell) else [cell] for cell in labels], kind)
     return values, class_values(names)

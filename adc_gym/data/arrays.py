@@ -48,13 +48,13 @@ class InputForm:
     kept: Sequence[int] = ()
 
     @classmethod
-    def of(cls, inputs: Any, num_items: int) -> "InputForm":
+    def of(cls, inputs: Any, count: int) -> "InputForm":
         if isinstance(inputs, pd.DataFrame):
             return cls(columns=tuple(map(str, inputs.columns)))
         if isinstance(inputs, LazyRows):
             return cls(inputs.parts)
         are_arrays = isinstance(inputs, tuple | list) and all(hasattr(each, "shape") for each in inputs)
-        if are_arrays and len(inputs) != num_items:
+        if are_arrays and len(inputs) != count:
             inputs = dict(enumerate(inputs))
         if not isinstance(inputs, Mapping):
             return cls()
@@ -73,7 +73,7 @@ class InputForm:
         if self.parts and isinstance(inputs, Mapping | tuple):
             inputs = field_of(inputs, self.parts[0].key)
         if self.columns and isinstance(inputs, pd.DataFrame):
-            inputs = self._in_order(inputs)
+            return _array(self._by_name(inputs))
         rows = _array(inputs)
         if isinstance(rows, SparseRows):
             return SparseRows(rows.matrix[:, list(self.kept)]) if self.kept else rows
@@ -81,14 +81,15 @@ class InputForm:
             rows = rows[:, None]
         return rows[:, list(self.kept)] if self.kept else rows
 
-    def _in_order(self, frame: pd.DataFrame) -> pd.DataFrame:
+    def _by_name(self, frame: pd.DataFrame) -> pd.DataFrame:
         named = frame.rename(columns=str)
-        if list(named.columns) == list(self.columns):
+        wanted = [self.columns[place] for place in self.kept] or list(self.columns)
+        if list(named.columns) == wanted:
             return named
-        missing = [name for name in self.columns if name not in named]
+        missing = [name for name in wanted if name not in named]
         if missing:
             raise InputError(f"the DataFrame lacks the columns {listed(missing)}")
-        return named[list(self.columns)]
+        return named[wanted]
 
 
 class LazyRows:
@@ -134,6 +135,11 @@ class _SeveralArrays(LazyRows):
 
     def __getitem__(self, ids: np.ndarray) -> Tensor:
         return pack([as_tensor(array[ids]) for array in self._arrays], self.parts)
+
+
+def num_items(values: Any) -> int:
+    """A sparse matrix has no `len`."""
+    return values.shape[0] if hasattr(values, "shape") else len(values)
 
 
 def field_of(fields: Any, key: Key) -> Any:

@@ -66,7 +66,10 @@ class LabelSetBeliefs:
         offsets = rarity_offsets(bought, objective.metric)
         logits = _logits(outputs) - offsets
         losses = torch.stack(
-            [F.binary_cross_entropy_with_logits(each * logits, labels.float(), reduction="sum") for each in _SHARPNESSES]
+            [
+                F.binary_cross_entropy_with_logits(each * logits, labels.float(), reduction="sum")
+                for each in _SHARPNESSES
+            ]
         )
         return cls(_best_sharpness(losses), offsets)
 

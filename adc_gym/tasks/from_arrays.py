@@ -11,13 +11,15 @@ from pandas.api.types import is_numeric_dtype
 
 from adc_gym.data.array_images import is_image
 from adc_gym.data.array_labels import Labels, joined, read_labels
-from adc_gym.data.arrays import InputForm, SparseRows
+from adc_gym.data.arrays import InputForm, SparseRows, num_items
 from adc_gym.data.cells import to_codes
+from adc_gym.data.columns import column_kinds, sampled_rows
 from adc_gym.data.default_backbones import photograph_backbone
 from adc_gym.data.encoders import ArrayEncoder
+from adc_gym.data.giveaways import without_restatements
 from adc_gym.data.label_sets import MULTI_LABEL, decode_rows
 from adc_gym.data.split import Split
-from adc_gym.data.tables import MAX_COLUMNS
+from adc_gym.data.tables import MAX_COLUMNS, Table, listed
 from adc_gym.errors import InputError
 from adc_gym.tasks.assemble import assemble
 from adc_gym.tasks.from_table import task_from_table
@@ -64,7 +66,7 @@ def task_from_arrays(
         given.append(_Given(*test))
     if _is_table(inputs):
         return _from_frames(given, chosen, device)
-    form = InputForm.of(inputs, _length(labels))
+    form = InputForm.of(inputs, num_items(labels))
     arrays = [form.read(each.inputs) for each in given]
     _check_lengths(arrays, given)
     targets = _read_labels(given, chosen, perceptual=getattr(arrays[0], "ndim", 4) > 2)
@@ -74,23 +76,23 @@ def task_from_arrays(
         notes.append(f"Left out for want of a label: {(~targets.known).sum()} items, first {targets.known.argmin()}")
 
     has_own_network = chosen.has_own_model and not chosen.takes_features
+    whole = arrays[0]
+    is_too_wide = isinstance(whole, SparseRows) and whole.shape[1] > MAX_COLUMNS
+    if is_too_wide:  # Copies are looked for in these. The model's columns follow from the pool alone.
+        form = replace(form, kept=whole.most_used_columns(np.arange(len(whole)), MAX_COLUMNS))
+    elif form.columns and not has_own_network:
+        form = replace(form, kept=_honest_columns(inputs, targets, notes))
+    if form.kept:
+        arrays = [form.read(each.inputs) for each in given]
     encoder = None if has_own_network or chosen.model in ("mlp", "linear") else _image_layout(arrays[0])
-    splits = []
-    start = 0
-    for rows in arrays:
-        own = slice(start, start + len(rows))
-        start += len(rows)
-        items = Split(
-            encoder.encode(rows) if encoder else rows, targets.values[own], np.arange(len(rows)), source_codes[own]
-        )
-        splits.append(items.subset(targets.known[own]))
-    pool, held = separated_items(chosen, splits, notes)
-    if isinstance(arrays[0], SparseRows) and arrays[0].shape[1] > MAX_COLUMNS and not has_own_network:
-        form = replace(form, kept=arrays[0].most_used_columns(pool.ids, MAX_COLUMNS))
-        notes.append(f"Inputs: the {len(form.kept):,} most used of {arrays[0].shape[1]:,} sparse columns")
+    sides = _sides([encoder.encode(rows) if encoder else rows for rows in arrays], targets, source_codes)
+    pool, held = separated_items(chosen, sides, notes)
+    if is_too_wide:
+        form = replace(form, kept=() if has_own_network else whole.most_used_columns(pool.ids, MAX_COLUMNS))
         arrays = [form.read(each.inputs) for each in given]
         pool = replace(pool, inputs=arrays[0])
         held = replace(held, inputs=arrays[-1])
+        notes.append(f"Inputs: the {arrays[0].shape[1]:,} most used of {whole.shape[1]:,} sparse columns")
 
     raw = Encoded(encoder, pool.inputs, held.inputs)
     encoded = _with_backbone(raw, arrays, pool, chosen, device) if chosen.takes_features else raw
@@ -101,14 +103,36 @@ def task_from_arrays(
     return replace(task, input_form=form)
 
 
-def _length(values: Any) -> int:
-    """A sparse matrix has no `len`."""
-    return values.shape[0] if hasattr(values, "shape") else len(values)
+def _sides(arrays: Sequence[Any], targets: Labels, sources: np.ndarray) -> list[Split]:
+    """The labelled items of each array. `targets` and `sources` cover the arrays end to end."""
+    sides = []
+    start = 0
+    for rows in arrays:
+        own = slice(start, start + len(rows))
+        start += len(rows)
+        items = Split(rows, targets.values[own], np.arange(len(rows)), sources[own])
+        sides.append(items.subset(targets.known[own]))
+    return sides
+
+
+def _honest_columns(frame: pd.DataFrame, targets: Labels, notes: list[str]) -> list[int]:
+    """The places of the columns that are neither ids nor the label again, as in a table. Empty if that is all."""
+    table = Table(frame.rename(columns=str))
+    known = np.flatnonzero(targets.known[: len(frame)])
+    if not table.frame.columns.is_unique or len(frame.columns) > MAX_COLUMNS or not len(known):
+        return []
+    sample = known[sampled_rows(len(known))]
+    kinds = without_restatements(table.rows(sample), column_kinds(table, (), {}), targets.values[sample], (), notes)
+    ignored = [name for name, kind in kinds.items() if kind == "ignore"]
+    if not ignored:
+        return []
+    notes.append(f"Ignore: {listed(ignored)}")
+    return [place for place, name in enumerate(table.frame.columns) if name not in ignored]
 
 
 def _check_lengths(arrays: Sequence[Any], given: Sequence[_Given]) -> None:
     for rows, each in zip(arrays, given, strict=True):
-        num_labels = _length(each.labels)
+        num_labels = num_items(each.labels)
         if num_labels != len(rows) or len(each.sources) != len(rows) or not len(rows):
             raise InputError(f"there are {len(rows)} inputs, {num_labels} labels and {len(each.sources)} sources")
     shapes = [tuple(getattr(rows, "shape", ())[1:]) for rows in arrays]
@@ -166,7 +190,7 @@ def _from_frames(given: Sequence[_Given], options: TaskOptions, device: str | No
     pool = frames[0].assign(label=labels[:size], source=sources[:size])
     test = frames[1].assign(label=labels[size:], source=sources[size:]) if len(frames) > 1 else None
     keywords = {each.name: getattr(options, each.name) for each in fields(options)} | {"kind": kind}
-    return task_from_table(pool, test_data=test, device=device, **keywords)
+    return task_from_table(pool, test_data=test, missing_label="", device=device, **keywords)
 
 
 def _name_of(column: Any) -> str:

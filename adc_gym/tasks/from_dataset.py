@@ -69,7 +69,7 @@ def task_from_dataset(
 
         pool = read(dataset, sources)
         held = None if test is None else read(*test)
-    task = task_from_arrays(*pool, test=held, **options)
+        task = task_from_arrays(*pool, test=held, **options)
     if len(fields) == 2:
         return task
     return replace(task, notes=(f"Fields: the label is {label!r}, and the inputs are {listed(keys)}", *task.notes))
