@@ -37,7 +37,9 @@ def suspects(store: Store, log: StoredLog, count: int) -> list[dict[str, Any]]:
     return [each for each in found if each["answer"] != each["label"]]
 
 
-def _answer(objective: Objective, outputs: Tensor) -> str | float:
+def _answer(objective: Objective, outputs: Tensor) -> str | float | list[str]:
+    if objective.kind == "multi-label":
+        return [str(name) for name, logit in zip(objective.classes, outputs, strict=True) if logit > 0]
     return str(objective.classes[int(outputs.argmax())]) if objective.classes else float(outputs.nan_to_num())
 
 
