@@ -73,9 +73,9 @@ def observation(loss, counts, support=None, available=None, buying=1):
     }
 
 
-def write_images(root, count=10):
+def write_images(root, count=10, seed=0):
     """class/file folders of dark and light noise."""
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(seed)
     for label, low in [("dark", 0), ("light", 150)]:
         (root / label).mkdir(parents=True)
         for index in range(count):

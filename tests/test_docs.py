@@ -53,8 +53,8 @@ def example_files(adc, tmp_path, rng, untrained_timm):
     write_cameras(tmp_path / "cameras", 6)
     for path in [*tmp_path.glob("cameras/*/*/*")]:
         path.rename(path.parents[1] / f"cam{int(path.parent.name == 'south')}-{path.name}")
-    for camera in ("north", "south"):
-        write_images(tmp_path / "photos" / camera)
+    for seed, camera in enumerate(("north", "south")):
+        write_images(tmp_path / "photos" / camera, seed=seed)
         files = sorted(tmp_path.glob(f"photos/{camera}/*/*"))
         table = pd.DataFrame({"image": [f.read_bytes() for f in files], "label": [f.parent.name for f in files]})
         table.to_parquet("train.parquet" if camera == "north" else "test.parquet")

@@ -58,8 +58,8 @@ def test_a_drawing_on_a_transparent_ground_stays_visible():
     ],
 )
 def test_folder_layouts_with_stray_files(tmp_path, folders, sources, sizes):
-    for folder in folders:
-        write_images(tmp_path / folder)
+    for seed, folder in enumerate(folders):
+        write_images(tmp_path / folder, seed=seed)
     for stray in ["notes.txt", "dark/Thumbs.db", "dark/._0.png", "__MACOSX/dark/0.png"]:
         (path := tmp_path / folders[0] / stray).parent.mkdir(parents=True, exist_ok=True)
         path.write_text("not an image")

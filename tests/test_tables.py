@@ -8,7 +8,7 @@ from adc_gym import InputError, task_from_table
 from adc_gym.data import tables
 
 ROWS = [
-    [f"{0.25 * i:.2f}", str(1000 + 137 * i), ["red", "dark blue", "grün"][i % 3], ["NA", "EU"][i % 2], "ab"[i % 4 // 2]]
+    [f"{0.25 * i:.2f}", str(1000 + 137 * i + i * i), ["red", "dark blue", "grün"][i % 3], ["NA", "EU"][i % 2], "ab"[i % 4 // 2]]
     for i in range(40)
 ]
 HEADER = ["size", "price", "colour", "source", "label"]
@@ -165,7 +165,7 @@ def test_kinds_are_guessed_shown_and_can_be_overridden():
 
 
 def test_preprocessing_ignores_test_rows_and_all_labels():
-    frame = pd.DataFrame({"x": np.arange(40.0), "c": ["u", "v"] * 20, "source": "s", "label": np.arange(40) / 3})
+    frame = pd.DataFrame({"x": np.arange(40) / 8, "c": ["u", "v"] * 20, "source": "s", "label": np.arange(40) / 3})
     frame["split"] = ["train"] * 30 + ["test"] * 10
     other = frame.assign(label=frame.label * 100)
     other.loc[30:, ["x", "c"]] = [np.nan, "new"]
@@ -179,7 +179,8 @@ def test_a_test_file_is_matched_by_names_and_must_share_a_class(read, tmp_path):
     )
     task = read(lines(), test_data=tmp_path / "test.csv")
     assert task.test.take_labels(np.arange(20)).tolist() == [1] * 20
-    assert task.test.take_inputs(np.arange(1)).tolist() == task.pool.take_inputs(np.array([2])).tolist()
+    assert task.test.take_inputs(np.arange(1)).tolist() == task.pool.inputs[np.array([2])].tolist()
+    assert task.pool.ids.tolist() == [index for index, row in enumerate(ROWS) if row[4] == "a"]
     with pytest.raises(InputError, match="share no class"):
         read(lines(changed(4, lambda cell: cell + ".")), test_data=tmp_path / "test.csv")
 
@@ -189,7 +190,7 @@ def test_hugging_face_class_names_are_kept(tmp_path):
     import pyarrow.parquet as pq
 
     info = {"info": {"features": {"label": {"names": ["cat", "dog"], "_type": "ClassLabel"}}}}
-    table = pa.table({"x": np.arange(21.0), "label": [0, 1] * 10 + [-1]}, metadata={"huggingface": json.dumps(info)})
+    table = pa.table({"x": np.arange(21) / 8, "label": [0, 1] * 10 + [-1]}, metadata={"huggingface": json.dumps(info)})
     pq.write_table(table, tmp_path / "data.parquet")
     task = task_from_table(tmp_path / "data.parquet")
     assert task.classes == task.source_names == ("cat", "dog")

@@ -100,7 +100,7 @@ class Campaign:
             test_data: Labelled items to measure on. They are never trained on or charged.
             **options: `classes`, `agent`, `picker`, `model`, `metric`, `target`, `updates`, and those of `ReadOptions`.
         """
-        from adc_gym.campaign.encoding import with_defaults, with_encoder
+        from adc_gym.campaign.encoding import shrinking_notes, with_defaults, with_encoder
 
         require_count("seed", seed, least=0)
         if kind is not None:
@@ -133,7 +133,7 @@ class Campaign:
         inputs = ", ".join(f"{name} ({kind})" for name, kind in setup.columns.items())
         classes = f" of {listed(setup.classes, 12)}" if setup.classes else ""
         heading = f"{setup.kind.capitalize()}{classes} from {inputs}"
-        campaign.started = campaign._update_model(Receipt([heading, *notes]))
+        campaign.started = campaign._update_model(Receipt([heading, *shrinking_notes(pool), *notes]))
         return campaign
 
     def extend(self, data: Data, *, prices: Mapping[Any, float] | None = None, **options: Any) -> Receipt:

@@ -28,6 +28,7 @@ class Setup:
         target: The score that every source should reach.
         reading: The options that its tables were read with, which later ones inherit.
         columns: The kind of each input column.
+        label_offset: Taken from each regression label for the model, as in a `Task`.
         encoder: As in a model's card.
     """
 
@@ -43,6 +44,7 @@ class Setup:
     seed: int = 0
     reading: dict[str, Any] = field(default_factory=dict)
     columns: dict[str, str] = field(default_factory=dict)
+    label_offset: float = 0.0
     encoder: dict[str, Any] = field(default_factory=dict)
 
     @property

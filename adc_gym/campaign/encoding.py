@@ -14,7 +14,9 @@ from adc_gym.data.encoders import (
     encoder_from_json,
     encoder_to_json,
     fit_encoder,
+    shrinking,
     square_images,
+    typical_size,
 )
 from adc_gym.data.roles import is_perceptual
 from adc_gym.data.spelling import find_values
@@ -58,6 +60,14 @@ def with_defaults(setup: Setup, table: Table, picker: str | None, image_size: in
     if setup.metric is None and setup.kind == "classification":
         setup = replace(setup, metric=UNDECIDED)
     return for_model(setup, table, image_size, device)
+
+
+def shrinking_notes(pool: Pool) -> list[str]:
+    column = pool.setup.image_column
+    if column is None or pool.setup.kind == "detection" or pool.setup.model == "none":
+        return []
+    size = typical_size(pool.table, column).astype(int).tolist()
+    return shrinking(size, encoder_from_json(pool.setup.encoder))
 
 
 def for_model(setup: Setup, table: Table, image_size: int | None, device: str | None) -> Setup:

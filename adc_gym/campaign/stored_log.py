@@ -48,7 +48,7 @@ def label_rows(setup: Setup, labels: Sequence[Any]) -> Any:
     if setup.kind == "detection":
         return BoxRows([[Box(*box) for box in boxes] for boxes in labels], setup.classes)
     if setup.kind == "regression":
-        return np.array(labels, np.float32)
+        return (np.array(labels, float) - setup.label_offset).astype(np.float32)
     codes = {name: code for code, name in enumerate(setup.classes)}
     return np.array([codes[name] for name in labels], np.int64)
 

@@ -17,6 +17,7 @@ from adc_gym.core.arrivals import window_size
 from adc_gym.core.collection import Collection
 from adc_gym.core.randomness import PrivateRandomness
 from adc_gym.data.encoders import encoder_from_json
+from adc_gym.data.scaling import label_offset
 from adc_gym.data.split import Split
 from adc_gym.errors import InputError
 from adc_gym.estimates.pool import sample_items
@@ -55,7 +56,8 @@ def make_task(setup: Setup, items: Items, labels: Sequence[Any], device: str | N
     else:
         model = choose_model(options, split, encoder, objective.classes)
     names = tuple(map(str, range(items.sources.max() + 1)))
-    return Task("campaign", names, split, split, objective, model, defaults=defaults, encoder=encoder)
+    task = Task("campaign", names, split, split, objective, model, defaults=defaults, encoder=encoder)
+    return replace(task, label_offset=setup.label_offset)
 
 
 def pool_window(store: Store, num_more: int = 0) -> int:
@@ -133,6 +135,7 @@ def train(folder: Path, device: str | None) -> None:
     """The first labels had no model to be scored by, so until others come they score each other."""
     with transaction(folder, write=True) as store:
         _decide_metric(store)
+        _decide_label_offset(store)
     with transaction(folder) as store:
         if not store.training_labels():
             raise InputError("there are no labels to train on")
@@ -168,6 +171,14 @@ def _decide_metric(store: Store) -> None:
     if len(numbers) >= LEAST_ITEMS_FOR_SHARES:
         metric = usual_metric(label_rows(setup, labels), fetch(store, numbers, images=False).sources)
         store.setup = replace(setup, metric=metric)
+
+
+def _decide_label_offset(store: Store) -> None:
+    """Before the first model, since stored outputs are relative to it."""
+    if store.setup.kind == "regression" and not store.fact("model") and not store.num_scored_labels():
+        labels = labelled(store)[1]
+        if labels:
+            store.setup = replace(store.setup, label_offset=float(label_offset(np.array(labels, float))))
 
 
 def rehearse(store: Store) -> None:

@@ -24,6 +24,8 @@ _COMMON_SHARE = 0.05  # So many equal rows are a common value, such as an empty 
 _LEAST_COMMON = 6  # ...if they are at least this many.
 _UNLIKELY = 0.1  # The number of equal rows to be expected by chance.
 _BEYOND_CHANCE = 5
+MOST_COINCIDING_COLUMNS = 256  # Wider rows are not equal by chance.
+_MOSTLY_ONE_VALUE = 0.6  # The chance that two rows agree in such a column.
 
 
 def group_sizes(groups: np.ndarray) -> np.ndarray:
@@ -82,6 +84,8 @@ def beyond_chance(groups: np.ndarray, columns: Sequence[Column] | None) -> np.nd
         unlikely = sampled < _UNLIKELY
         if (unlikely & is_copy[sample]).sum() <= _BEYOND_CHANCE * sampled[unlikely].sum():
             return np.arange(num_rows)
+        if len(columns) <= MOST_COINCIDING_COLUMNS and _nearly_equal_rows_abound(columns, np.sort(sample)):
+            return np.arange(num_rows)
         is_copy[is_copy] = _expected_equals(columns, np.flatnonzero(is_copy), sample, num_rows) < _UNLIKELY
     return only_where(groups, is_copy)
 
@@ -97,6 +101,29 @@ def _expected_equals(columns: Sequence[Column], rows: np.ndarray, sample: np.nda
         if expected.max() < np.finfo(np.float32).eps:
             break
     return expected
+
+
+def _nearly_equal_rows_abound(columns: Sequence[Column], rows: np.ndarray) -> bool:
+    """Whether so many rows differ in one column alone that the equal ones are to be expected.
+
+    This holds however the other columns depend on each other.
+    """
+    rng = np.random.default_rng(0)
+    codes = [pd.factorize(column(rows), use_na_sentinel=False)[0] for column in columns]
+    hashes = [rng.integers(2**63, size=len(rows), dtype=np.uint64)[own] for own in codes]
+    whole = np.sum(hashes, axis=0)
+    num_equal = _num_pairs(whole)
+    for own in hashes:
+        agreement = 2 * _num_pairs(own) / len(rows) ** 2
+        num_nearly = _num_pairs(whole - own) - num_equal
+        if agreement < _MOSTLY_ONE_VALUE and _BEYOND_CHANCE * num_nearly * agreement / (1 - agreement) > num_equal:
+            return True
+    return False
+
+
+def _num_pairs(values: np.ndarray) -> int:
+    counts = np.unique(values, return_counts=True)[1]
+    return int((counts * (counts - 1)).sum() // 2)
 
 
 def table_copies(parts: Sequence[tuple[Table, np.ndarray]], kinds: Mapping[str, str]) -> tuple[np.ndarray, np.ndarray]:

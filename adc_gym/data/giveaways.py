@@ -48,7 +48,8 @@ def _whole_numbers(cells: pd.Series) -> np.ndarray:
     numbers = plain_numbers(cells)
     if numbers is None:
         text = to_text(cells).dropna()
-        if text.str.replace(r"\d+$", "", regex=True).nunique() == 1:
+        is_numbered = text.head(_LEAST_COUNTED).str.fullmatch(r"\S+ ?\d+").all()
+        if is_numbered and text.str.replace(r"\d+$", "", regex=True).nunique() == 1:
             numbers = plain_numbers(text.str.replace(r"^.*\D", "", regex=True))
     if numbers is None:
         return np.zeros(0)

@@ -12,17 +12,18 @@ import torch.nn.functional as F
 from PIL import Image
 
 from adc_gym.data.array_images import is_image
-from adc_gym.data.copies import Column, beyond_chance, by_part, equal_rows, group_sizes
+from adc_gym.data.copies import MOST_COINCIDING_COLUMNS, Column, beyond_chance, by_part, equal_rows, group_sizes
 from adc_gym.data.images import ImageColumn
 from adc_gym.data.near_copies import THUMBNAIL_SIDE, image_copies, near_images
 from adc_gym.data.scaling import doubles
 from adc_gym.data.split import Split, as_tensor
 from adc_gym.errors import InputError
 
-_LEAST_PROBED = 256
+_LEAST_PROBED = 500
 _PROBED_PER_ROOT = 6  # Among 6 √n of n items, copies of a tenth of them are seldom missed.
 _VALUES_AT_ONCE = 2**22
-_MOST_COLUMNS = 256  # Wider items are not equal by chance.
+_ALIKE_SHARE = 0.02  # In a sample of any real images a few look alike...
+_MOST_ALIKE = 16  # ...up to about this many.
 _DECODED_SIDE = 32
 
 
@@ -47,7 +48,8 @@ def item_copies(sides: Sequence[Split]) -> tuple[np.ndarray, np.ndarray]:
     equal, thumbnails = _read(probe)
     if sum(map(len, probe)) < num_items:
         alike = equal if thumbnails is None else near_images(thumbnails, _classes(probe))
-        if max(group_sizes(equal).max(), group_sizes(alike).max()) == 1:
+        usual = min(_ALIKE_SHARE * len(alike), _MOST_ALIKE)
+        if group_sizes(equal).max() == 1 and (group_sizes(alike) > 1).sum() < usual:
             return np.arange(num_items), np.arange(num_items)
         equal, thumbnails = _read(sides)
     if thumbnails is None:
@@ -75,7 +77,7 @@ def _columns(sides: Sequence[Split]) -> list[Column]:
     if any(isinstance(side.inputs, ImageColumn) for side in sides):
         return []
     shapes = {side.take_inputs(np.arange(1)).shape[1:] for side in sides}
-    if len(shapes) > 1 or len(shape := shapes.pop()) != 1 or shape[0] > _MOST_COLUMNS:
+    if len(shapes) > 1 or len(shape := shapes.pop()) != 1 or shape[0] > MOST_COINCIDING_COLUMNS:
         return []
     in_memory = all(isinstance(side.inputs, np.ndarray | torch.Tensor) for side in sides)
     if not in_memory and sum(map(len, sides)) * shape[0] > _VALUES_AT_ONCE:
