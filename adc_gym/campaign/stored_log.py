@@ -60,7 +60,7 @@ def label_rows(setup: Setup, labels: Sequence[Any]) -> Any:
     if setup.kind == "detection":
         return BoxRows([[Box(*box) for box in boxes] for boxes in labels], setup.classes)
     if setup.kind == "regression":
-        return np.array(labels, np.float32)
+        return (np.array(labels, float) - setup.label_offset).astype(np.float32)
     if setup.kind == MULTI_LABEL:
         rows = [[name in own for name in setup.classes] for own in labels]
         return np.array(rows, np.uint8).reshape(len(labels), len(setup.classes))
