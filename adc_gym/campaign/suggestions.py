@@ -23,7 +23,7 @@ def suggestions(store: Store) -> dict[int, Any]:
 
 def _label(setup: Setup, outputs: np.ndarray) -> Any:
     if setup.kind == "regression":
-        return float(f"{outputs.item():.{_SIGNIFICANT_DIGITS}g}")
+        return setup.label_offset + float(f"{outputs.item():.{_SIGNIFICANT_DIGITS}g}")
     if setup.kind == "classification":
         logits = outputs if outputs.size > 1 else np.append(0, outputs)  # One output is the second class's logit.
         return setup.classes[int(logits.argmax())]

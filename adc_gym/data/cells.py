@@ -24,6 +24,7 @@ MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _DAY_AND_MONTH = rf"(\d\d?[-/.]\d\d?[-/.]|\d\d?[ -]{MONTH}[ -]|{MONTH} \d\d?, )"
 _DATE = rf"(\d{{4}}[-/]\d\d?[-/]\d\d?|{_DAY_AND_MONTH}\d{{4}})($|[T ]\d)"
 _DECORATION = "[$€£¥%'\u2019 \u00a0\u202f]"
+_GROUPED = "[^0-9]*[0-9]{1,3}(['\u2019 \u00a0\u202f][0-9]{3})+([.,][0-9]*)?[^0-9]*"
 
 
 def _number_pattern(decimal: str, thousands: str) -> str:
@@ -84,7 +85,9 @@ def natural_order(name: str) -> list[tuple[int, str]]:
 def _number_text(column: pd.Series) -> pd.Series:
     text = to_text(column)
     text = text.mask(text.str.lower().isin(_NO_NUMBER))
-    text = text.str.replace(_DECORATION, "", regex=True)
+    # Between digits, only a mark that groups thousands may go: 5'11 is not 511.
+    is_two_numbers = text.str.contains(rf"\d{_DECORATION}+[.,]?\d") & ~text.str.fullmatch(_GROUPED)
+    text = text.where(is_two_numbers.fillna(False), text.str.replace(_DECORATION, "", regex=True))
     return text.str.replace("\N{MINUS SIGN}", "-")
 
 

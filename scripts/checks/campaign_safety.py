@@ -1,5 +1,6 @@
 """Kills `add` and `next` at random moments, runs them at once, and starves them of disk. For Linux.
 
+A third of the kills hit a campaign of format 1 while it is being migrated, and half of the others start from one.
 After each trial the books are checked against what the labeller knows. Commands are forked from this process, so
 that the moments fall in their work and not in importing torch. --small-disk names a folder on a nearly empty file
 system of a few megabytes, such as a tmpfs, which is then filled.
@@ -8,21 +9,27 @@ system of a few megabytes, such as a tmpfs, which is then filled.
 import argparse
 import contextlib
 import io
+import itertools
 import multiprocessing
+import os
 import shutil
+import signal
 import sqlite3
 import sys
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
 import torch
 
 from adc_gym import Campaign
+from adc_gym.campaign.accounts import Accounts
+from adc_gym.campaign.store import Store, transaction
 from adc_gym.cli.main import main as adc_main
 
 POOL_SIZE = 12_000
@@ -31,13 +38,19 @@ PAIRS = [("add", "add"), ("add", "next"), ("next", "next")]
 FREE_BYTES = range(0, 400_000, 20_000)
 REFUSED = 2  # An exit code.
 START = Path("start")
+OLD_START = Path("start-in-format-1")
+BACK_TO_FORMAT_1 = """
+DROP TABLE tests; DROP TABLE rechecks; DROP TABLE answers; PRAGMA user_version = 1;
+UPDATE facts SET value = json_remove(value, '$.metric', '$.target', '$.label_offset') WHERE name = 'setup'
+"""
 BATCH_FILE = Path("batch.csv")
 OPTIONS = {"add": ["answers.csv"], "next": ["--count", str(BATCH_SIZE), "--out", str(BATCH_FILE)]}
+AS_USUAL = contextlib.nullcontext()
 
 
-def launch(command: str, folder: Path) -> multiprocessing.Process:
+def launch(command: str, folder: Path, within: contextlib.AbstractContextManager = AS_USUAL) -> multiprocessing.Process:
     def run() -> None:
-        with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
+        with within, contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
             sys.exit(adc_main(["campaign", command, str(folder), *OPTIONS[command]]))
 
     process = multiprocessing.get_context("fork").Process(target=run)
@@ -50,6 +63,41 @@ def exit_code(process: multiprocessing.Process) -> int:
     return process.exitcode
 
 
+@contextlib.contextmanager
+def during_migration(at_each_step: Callable[[], object]) -> Iterator[None]:
+    """Call a function at each step that SQLite takes in a migration, which is too short to hit by the clock.
+
+    The cache is made tiny, so that changes reach the file before the commit, as those of a large campaign do.
+    """
+    connect = sqlite3.connect
+    migrate = Store.migrate
+    connections = []
+
+    def remembered(*arguments: object, **keywords: object) -> sqlite3.Connection:
+        connections.append(connect(*arguments, **keywords))
+        return connections[-1]
+
+    def watched(store: Store, database: str) -> None:
+        if database == "main":
+            connections[-1].execute("PRAGMA cache_size = 1")
+            connections[-1].set_progress_handler(lambda: at_each_step() and None, 1)
+        migrate(store, database)
+        connections[-1].set_progress_handler(None, 1)
+
+    with mock.patch.object(sqlite3, "connect", remembered), mock.patch.object(Store, "migrate", watched):
+        yield
+
+
+def kill_at(step: int) -> Callable[[], None]:
+    steps = itertools.count()
+
+    def at_each_step() -> None:
+        if next(steps) == step:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    return at_each_step
+
+
 def answered(items: pd.DataFrame) -> pd.DataFrame:
     return items.assign(label=np.where(items["x"].astype(float) > 0, "high", "low"))
 
@@ -58,10 +106,10 @@ def by_id(labels: pd.DataFrame) -> dict[str, str]:
     return dict(zip(labels["item_id"], labels["label"], strict=True))
 
 
-def fresh_copy(folder: Path = Path("trial")) -> Path:
+def fresh_copy(folder: Path = Path("trial"), start: Path = START) -> Path:
     shutil.rmtree(folder, ignore_errors=True)
     BATCH_FILE.unlink(missing_ok=True)
-    return shutil.copytree(START, folder)
+    return shutil.copytree(start, folder)
 
 
 class Trials:
@@ -73,26 +121,30 @@ class Trials:
     def __init__(self, pool_size: int) -> None:
         self.rng = np.random.default_rng(0)
         pool = pd.DataFrame({"source": self.rng.choice(list("abc"), pool_size), "x": self.rng.normal(size=pool_size)})
-        campaign = Campaign.init(START, pool, classes=["low", "high"], budget=pool_size, updates=20)
+        campaign = Campaign.init(START, pool, classes=["low", "high"], budget=pool_size, model="linear", updates=20)
         first = answered(campaign.next(BATCH_SIZE).items)
         campaign.add(first)
         second = answered(campaign.next(BATCH_SIZE).items)
         second.to_csv("answers.csv")
         self.before = by_id(first)
         self.after = self.before | by_id(second)
+        with contextlib.closing(sqlite3.connect(fresh_copy(OLD_START) / "campaign.db")) as connection:
+            connection.executescript(BACK_TO_FORMAT_1)
 
     def check_books(self, folder: Path) -> bool:
         """Returns whether the answers are in. It must be all of them or none."""
         campaign = Campaign(folder)
         held = by_id(campaign.labels())
         assert held in (self.before, self.after)
-        status = campaign.status()
+        with transaction(folder) as store:
+            counts = Accounts.of(store).counts
+            assert len(store.answers()) == len(held)
         history = campaign.history()
-        assert status.spent == len(held)
-        assert status.spent == (history["action"] == "labelled").sum()
+        assert counts["labelled"].sum() == len(held)
+        assert len(held) == (history["action"] == "labelled").sum()
         issued = history["item_id"][history["action"] == "issued"]
         assert issued.is_unique
-        assert len(issued) == status.spent + status.pending
+        assert len(issued) == len(held) + counts["pending"].sum()
         assert len(issued) % BATCH_SIZE == 0
         with contextlib.closing(sqlite3.connect(folder / "campaign.db")) as connection:
             assert connection.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
@@ -101,6 +153,21 @@ class Trials:
     def recover(self, folder: Path) -> None:
         assert exit_code(launch("add", folder)) == 0
         assert self.check_books(folder)
+        assert Campaign(folder).status().spent == len(self.after)
+
+    def migration_kills(self, count: int) -> Iterator[str]:
+        steps = itertools.count()
+        with during_migration(steps.__next__), transaction(fresh_copy(start=OLD_START), write=True):
+            num_steps = next(steps)
+        for command in itertools.islice(itertools.cycle(OPTIONS), count):
+            folder = fresh_copy(start=OLD_START)
+            killing = during_migration(kill_at(self.rng.integers(num_steps)))
+            assert exit_code(launch(command, folder, killing)) == -signal.SIGKILL
+            was_changed = (folder / "campaign.db").read_bytes() != (OLD_START / "campaign.db").read_bytes()
+            assert not self.check_books(folder)
+            assert (folder / "campaign.db").read_bytes() == (OLD_START / "campaign.db").read_bytes()
+            self.recover(folder)
+            yield "killed in the migration" + (", with the file half changed" if was_changed else "")
 
     def kills(self, command: str, count: int) -> Iterator[str]:
         folder = fresh_copy()
@@ -109,12 +176,12 @@ class Trials:
         seconds = time.perf_counter() - start
         num_killed = 0
         while num_killed < count:
-            process = launch(command, fresh_copy())
+            process = launch(command, fresh_copy(start=[START, OLD_START][num_killed % 2]))
             process.join(self.rng.uniform(0, seconds))
             process.kill()
             killed = exit_code(process) < 0
             was_writing = (folder / "campaign.db-journal").exists()
-            committed = self.check_books(folder) or Campaign(folder).status().pending > BATCH_SIZE
+            committed = self.check_books(folder) or (Campaign(folder).history()["note"] == "batch 3").any()
             if BATCH_FILE.exists():
                 assert committed
                 assert len(pd.read_csv(BATCH_FILE)) == BATCH_SIZE
@@ -151,7 +218,7 @@ class Trials:
 
 def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--kills", type=int, default=100)
+    parser.add_argument("--kills", type=int, default=300)
     parser.add_argument("--races", type=int, default=5, help="of each pair of commands")
     parser.add_argument("--items", type=int, default=POOL_SIZE, help=f"in the pool; at least {4 * BATCH_SIZE}")
     parser.add_argument("--small-disk", type=lambda text: Path(text).absolute())
@@ -162,7 +229,8 @@ def main(argv: list[str] | None = None) -> None:
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         trials = Trials(arguments.items)
         for command in OPTIONS:
-            outcomes.update(trials.kills(command, arguments.kills // len(OPTIONS)))
+            outcomes.update(trials.kills(command, arguments.kills // 3))
+        outcomes.update(trials.migration_kills(arguments.kills // 3))
         outcomes.update(trials.races(arguments.races))
         if arguments.small_disk:
             for command in OPTIONS:

@@ -2,16 +2,19 @@
 
 Label Studio listens on loopback, with its version check, analytics and error reports off; the browser reaches
 nothing else. --keep names a folder for the exports and screenshots; tests/fixtures has those exports.
+--no-browser labels through the API instead, and then also sends batches with suggestions and accepts those.
 """
 
 import argparse
 import contextlib
+import json
 import os
 import secrets
 import shutil
 import subprocess
 import tempfile
 import time
+import urllib.request
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -30,6 +33,8 @@ BUDGET = 5
 CLASSES = ["bus", "car"]
 CAR_HOTKEY = "2"
 NUMBER = 2.5
+NUM_SUGGESTED = 12
+QUICK_DETECTOR = {"updates": 60, "image_size": 96}
 TEXTS = ["a <b>red</b> car went by just now", "two cars & a bus came after it"]
 IMAGE_SIZE = (400, 200)
 TURN_CLOCKWISE = 6  # An EXIF orientation.
@@ -129,6 +134,65 @@ class Studio:
         self.page.wait_for_timeout(1000)
 
 
+class ApiStudio:
+    """Label Studio through its API alone. The labeller accepts every suggestion, as the server hands it back."""
+
+    def __init__(self, token: str) -> None:
+        self.headers = {"Authorization": f"Token {token}", "Content-Type": "application/json"}
+        self.opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+    def call(self, path: str, body: Any = None) -> bytes:
+        content = None if body is None else json.dumps(body).encode()
+        with self.opener.open(urllib.request.Request(URL + path, content, self.headers)) as response:
+            return response.read()
+
+    def label_batch(self, kind: str, tasks_file: Path, config_file: Path, images: Path) -> bytes:
+        project = json.loads(self.call("/api/projects", {"title": kind, "label_config": config_file.read_text()}))["id"]
+        if images.exists():
+            self.call("/api/storages/localfiles", {"project": project, "path": str(images)})
+        sent = json.loads(tasks_file.read_bytes())
+        imported = json.loads(self.call(f"/api/projects/{project}/import", sent))
+        assert imported["prediction_count"] == sum("predictions" in task for task in sent), imported
+        for listed in json.loads(self.call(f"/api/tasks?project={project}"))["tasks"]:
+            task = json.loads(self.call(f"/api/tasks/{listed['id']}"))
+            item_id = task["data"]["item_id"]
+            if images.exists():
+                assert self.call(task["data"]["image"]) == (images / item_id).read_bytes()
+            result = task["predictions"][0]["result"] if task["predictions"] else own_answer(kind, item_id)
+            self.call(f"/api/tasks/{task['id']}/annotations", {"result": result, "was_cancelled": "skipped" in item_id})
+        return self.call(f"/api/projects/{project}/export?exportType=JSON")
+
+
+def own_answer(kind: str, item_id: str) -> list[dict[str, Any]]:
+    """What the browser would send."""
+    if kind == "detection" and item_id not in BOXES:
+        return []
+    if kind == "detection":
+        (left, top), (right, bottom) = (100 * np.reshape(BOXES[item_id], (2, 2)) / IMAGE_SIZE).tolist()
+        value = {"x": left, "y": top, "width": right - left, "height": bottom - top, "rectanglelabels": ["car"]}
+    else:
+        value = {"number": NUMBER} if kind == "regression" else {"choices": ["car"]}
+    shown = "image" if kind == "detection" else "text"
+    return [{"from_name": "label", "to_name": shown, "type": list(value)[-1], "value": value}]
+
+
+@contextlib.contextmanager
+def open_api(program: Path, document_root: Path) -> Iterator[ApiStudio]:
+    token = secrets.token_hex(20)
+    server = start_server(program, token, document_root)
+    studio = ApiStudio(token)
+    try:
+        while server.poll() is None:
+            time.sleep(2)
+            with contextlib.suppress(OSError):
+                studio.call("/api/projects")
+                break
+        yield studio
+    finally:
+        server.terminate()
+        server.wait()
+
+
 def start_server(program: Path, token: str, document_root: Path) -> subprocess.Popen:
     settings = {
         "LATEST_VERSION_CHECK": "false",
@@ -180,7 +244,7 @@ def check_boxes(item_id: str, boxes: list) -> None:
     print(f"  {item_id}: {len(boxes)} boxes, at most {pixels_off:.2f} pixels off")
 
 
-def round_trip(studio: Studio, campaign: Campaign, kind: str, keep: Path) -> None:
+def round_trip(studio: Studio | ApiStudio, campaign: Campaign, kind: str, keep: Path) -> None:
     tasks_file = Path(f"{kind}.json")
     batch = campaign.next(BUDGET, tasks_file)
     images = campaign.folder.resolve() / "shared/images"
@@ -194,10 +258,54 @@ def round_trip(studio: Studio, campaign: Campaign, kind: str, keep: Path) -> Non
             assert label == (NUMBER if kind == "regression" else "car")
 
 
+def campaigns_with_models() -> dict[str, Campaign]:
+    """One of each kind, with half of its items labelled."""
+    rng = np.random.default_rng(0)
+    lengths = pd.Series(rng.uniform(3, 13, NUM_SUGGESTED * 2))
+    is_labelled = lengths.index < NUM_SUGGESTED
+    rows = pd.DataFrame({"source": "north", "length": lengths})
+    labels = {"classification": (lengths < 8).map({True: "car", False: "bus"}), "regression": lengths / 2}
+    campaigns = {
+        kind: Campaign.init(f"{kind}-model", rows.assign(label=each.where(is_labelled)), kind=kind, budget=len(rows))
+        for kind, each in labels.items()
+    }
+    for folder in ("images", "labels"):
+        Path("cars", folder).mkdir(parents=True)
+    Path("cars/classes.txt").write_text("car")
+    for number, (x, y) in enumerate(rng.uniform(0.25, 0.75, (len(rows), 2))):
+        image = Image.new("RGB", IMAGE_SIZE, "grey")
+        ImageDraw.Draw(image).rectangle((np.add([[x, y]], [[-0.2], [0.2]]) * IMAGE_SIZE).ravel().tolist(), "navy")
+        image.save(f"cars/images/{number}.jpg")
+        if is_labelled[number]:
+            Path(f"cars/labels/{number}.txt").write_text(f"0 {x} {y} 0.4 0.4")
+    return campaigns | {"detection": Campaign.init("detection-model", "cars", budget=len(rows), **QUICK_DETECTOR)}
+
+
+def suggestions_round_trip(studio: ApiStudio, campaign: Campaign, kind: str, document_root: Path) -> None:
+    tasks_file = Path(f"{kind}-suggested.json")
+    batch = campaign.next(NUM_SUGGESTED, tasks_file, suggest=True).items.dropna(subset="suggestion")
+    assert campaign.add(tasks_file).counts["blank"] == NUM_SUGGESTED
+    images = document_root / "images" if kind == "detection" else Path("no images")
+    if kind == "detection":  # The server has one root.
+        shutil.copytree(campaign.folder / "shared/images", images, dirs_exist_ok=True)
+    Path("export.json").write_bytes(studio.label_batch(kind, tasks_file, tasks_file.with_suffix(".xml"), images))
+    campaign.add("export.json", train=False)
+    labels = campaign.labels().set_index("item_id")["label"][batch["item_id"]]
+    for suggestion, label in zip(batch["suggestion"], labels, strict=True):
+        if kind == "detection":
+            assert np.allclose([box[1:] for box in sorted(suggestion)], [box[1:] for box in label], atol=1e-5)
+        else:
+            assert label == suggestion
+    boxes = f" with {labels.map(len).sum()} boxes" if kind == "detection" else ""
+    labellers = [each["labeller"] for each in campaign.agreement()["labellers"]]
+    print(f"{kind}: {len(batch)} suggestions{boxes} came back unchanged, from {labellers}")
+
+
 def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("program", type=Path, help="label-studio, in a virtual environment of its own")
     parser.add_argument("--keep", type=Path)
+    parser.add_argument("--no-browser", action="store_true")
     arguments = parser.parse_args(argv)
 
     program = arguments.program.absolute()
@@ -206,9 +314,13 @@ def main(argv: list[str] | None = None) -> None:
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         campaigns = make_campaigns()
         document_root = campaigns["detection"].folder.resolve() / "shared"
-        with open_studio(program, document_root, keep) as studio:
+        with_models = campaigns_with_models() if arguments.no_browser else {}
+        opened = open_api(program, document_root) if arguments.no_browser else open_studio(program, document_root, keep)
+        with opened as studio:
             for kind, campaign in campaigns.items():
                 round_trip(studio, campaign, kind, keep)
+            for kind, campaign in with_models.items():
+                suggestions_round_trip(studio, campaign, kind, document_root)
 
 
 if __name__ == "__main__":
