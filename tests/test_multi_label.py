@@ -157,7 +157,7 @@ def test_compare_from_the_command_line(adc):
 def test_a_campaign_by_csv_and_label_studio(adc):
     FRAME.assign(item_id=[f"item {row}" for row in range(len(FRAME))]).to_csv("pool.csv", index=False)
     truth = {f"item {row}": names for row, names in enumerate(LISTS)}
-    campaign = Campaign.init("c", "pool.csv", budget=200, kind="multi-label", classes=CLASSES)
+    campaign = Campaign.init("c", "pool.csv", budget=200, kind="multi-label", classes=CLASSES, id_column="item_id")
 
     batch = campaign.next(60).items
     batch["label"] = [" | ".join(reversed(truth[id])).upper() or "none" for id in batch["item_id"]]

@@ -5,10 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from adc_gym.data.cells import to_text
-from adc_gym.data.label_sets import decode_rows, is_list, list_text
+from adc_gym.data.label_sets import decode_rows, holds_lists, list_text, lists_as_text
 from adc_gym.data.tables import Table
 
 _BITS = {"0": 0, "0.0": 0, "false": 0, "no": 0, "1": 1, "1.0": 1, "true": 1, "yes": 1}
@@ -20,21 +19,11 @@ def with_lists_as_text(table: Table, label: str) -> Table:
     if label not in table.frame and all(name in table.frame for name in names):
         frame = table.frame.drop(columns=names).assign(**{label: _from_columns(table, names)})
         return replace(table, frame=frame)
-    if label not in table.frame or not _holds_lists(table.frame[label]):
+    if label not in table.frame or not holds_lists(table.frame[label]):
         return table
     class_names = dict(table.class_names)
-    known = class_names.pop(label, None)
-    cells = [
-        list_text([known[code] for code in cell] if known else cell) if is_list(cell) else cell
-        for cell in table.frame[label]
-    ]
-    frame = table.frame.assign(**{label: pd.Series(cells, table.frame.index, object)})
-    return replace(table, frame=frame, class_names=class_names)
-
-
-def _holds_lists(column: pd.Series) -> bool:
-    is_nested = isinstance(column.dtype, pd.ArrowDtype) and pa.types.is_nested(column.dtype.pyarrow_dtype)
-    return (is_nested or column.dtype == object) and any(map(is_list, column))
+    cells = lists_as_text(table.frame[label], class_names.pop(label, ()))
+    return replace(table, frame=table.frame.assign(**{label: cells}), class_names=class_names)
 
 
 def _from_columns(table: Table, names: Sequence[str]) -> pd.Series:

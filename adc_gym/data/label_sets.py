@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from adc_gym.data.cells import to_codes, to_text
 from adc_gym.errors import InputError
@@ -21,6 +22,21 @@ _QUOTED = r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""
 
 def is_list(cell: object) -> bool:
     return isinstance(cell, list | tuple | set | frozenset | np.ndarray)
+
+
+def holds_lists(column: pd.Series) -> bool:
+    is_nested = isinstance(column.dtype, pd.ArrowDtype) and pa.types.is_nested(column.dtype.pyarrow_dtype)
+    return (is_nested or column.dtype == object) and any(map(is_list, column))
+
+
+def lists_as_text(column: pd.Series, names: Sequence[str] = ()) -> pd.Series:
+    """A column's lists as JSON, which is how a text file holds them. With `names`, their entries index those."""
+    if not holds_lists(column):
+        return column
+    cells = [
+        list_text([names[code] for code in cell] if names else cell) if is_list(cell) else cell for cell in column
+    ]
+    return pd.Series(cells, column.index, object)
 
 
 def list_text(names: Iterable[Any]) -> str:

@@ -31,6 +31,7 @@ _MEANINGS = {
     "accuracy": "the share of items that the model gets right",
     "balanced-accuracy": "the share of items that the model gets right, with rare classes counting as much as common ones",
     "macro-f1": "from 0 to 1, how well the model finds each class without raising false alarms",
+    "micro-f1": "from 0 to 1, how well the model finds each item's classes without raising false alarms",
     "auc": "the chance that the model ranks an item of a class above one that is not of it; guessing gives 0.5",
     "recall": "the share of the items of that class that the model finds",
     "f1": "from 0 to 1, how well the model finds that class without raising false alarms",
@@ -160,7 +161,9 @@ def _suspects(status: Status) -> str:
     return _paragraph(introduction) + _table(["Item", "Source", "Its label", "The model says"], rows) + how
 
 
-def _label_text(label: str | float) -> str:
+def _label_text(label: str | float | list[str]) -> str:
+    if isinstance(label, list):
+        return " | ".join(label) or "none"
     return label if isinstance(label, str) else number_text(label, like=label)
 
 
