@@ -13,7 +13,9 @@ X = np.random.default_rng(0).normal(size=(300, 2)).round(4)
 
 
 def table(labels, **columns):
-    return pd.DataFrame({"source": ["a", "b"] * 150, "p": X[:, 0], "q": X[:, 1], "label": np.resize(labels, 300)} | columns)
+    return pd.DataFrame(
+        {"source": ["a", "b"] * 150, "p": X[:, 0], "q": X[:, 1], "label": np.resize(labels, 300)} | columns
+    )
 
 
 def num_items(task):
@@ -89,7 +91,10 @@ def test_a_row_of_totals_is_left_out(heading, tmp_path):
 
 def test_subtotals_are_left_out_and_a_class_named_average_is_not():
     parts = [part for _, part in table(X[:, 0] + X[:, 1] + 5).groupby("source")]
-    sums = [pd.DataFrame({"source": [f"{name} Total"], "label": part["label"].sum()}) for name, part in zip("ab", parts, strict=True)]
+    sums = [
+        pd.DataFrame({"source": [f"{name} Total"], "label": part["label"].sum()})
+        for name, part in zip("ab", parts, strict=True)
+    ]
     assert task_from_table(pd.concat([parts[0], sums[0], parts[1], sums[1]])).source_names == ("a", "b")
     assert num_items(task_from_table(table(["good", "bad", "average"]))) == 300
 

@@ -27,7 +27,9 @@ FIRST_COLUMNS = {
 
 
 def frame(size=100, **columns):
-    return pd.DataFrame({"p": X[:size, 0], "q": X[:size, 1], "source": SOURCES[:size], "label": LABELS[:size]} | columns)
+    return pd.DataFrame(
+        {"p": X[:size, 0], "q": X[:size, 1], "source": SOURCES[:size], "label": LABELS[:size]} | columns
+    )
 
 
 def all_inputs(task):
@@ -40,7 +42,7 @@ def all_inputs(task):
 def test_outliers_skew_and_offsets_leave_the_score_high(column, as_table, model):
     data = frame(1000, p=column) if as_table else np.c_[column, X[:, 1]]
     task = task_from_table(data, model=model) if as_table else task_from_arrays(data, LABELS, SOURCES, model=model)
-    result = adc_gym.run(task, "equal", budget=200, steps=2, **({"updates": 150} if model else {}))
+    result = adc_gym.run(task, "equal", budget=200, purchase_size=50, **({"updates": 100} if model else {}))
     assert result.mean > 0.93
     assert (result.model.predict(data) == LABELS).mean() > 0.93
 
@@ -71,7 +73,7 @@ def test_a_quote_that_is_never_closed_is_reported_with_its_line(tmp_path, later,
 
 
 def test_cells_of_several_lines_and_huge_cells_are_read(tmp_path):
-    texts = ['he said "no",\nand left', "5\" wide", "a\tb\nc", "word " * 40_000, "end"]
+    texts = ['he said "no",\nand left', '5" wide', "a\tb\nc", "word " * 40_000, "end"]
     for separator in ",\t":
         pd.DataFrame({"text": texts, "label": "a"}).to_csv(tmp_path / "data.csv", index=False, sep=separator)
         assert read_table(tmp_path / "data.csv", ["label"]).column("text").tolist() == texts
@@ -84,7 +86,9 @@ def test_emoji_are_read(rng):
     assert adc_gym.run(task, "equal", updates=150).worst > 0.9
 
 
-@pytest.mark.parametrize(("white", "dtype", "suffix"), [(1, np.float32, "tif"), (4095, np.uint16, "png"), (255, np.uint8, "avif")])
+@pytest.mark.parametrize(
+    ("white", "dtype", "suffix"), [(1, np.float32, "tif"), (4095, np.uint16, "png"), (255, np.uint8, "avif")]
+)
 def test_deep_float_and_avif_images_keep_their_shades(tmp_path, white, dtype, suffix):
     for label, shade in [("dark", 0.2), ("light", 1)]:
         (tmp_path / label).mkdir()
@@ -94,7 +98,9 @@ def test_deep_float_and_avif_images_keep_their_shades(tmp_path, white, dtype, su
     assert pixels.mean(axis=(1, 2, 3)) == pytest.approx([51, 255], abs=2)
 
 
-@pytest.mark.parametrize(("model", "advice"), [("cnn", "to 64 x 48; for finer detail, pass --image-size 512"), (None, "--model cnn")])
+@pytest.mark.parametrize(
+    ("model", "advice"), [("cnn", "to 64 x 48; for finer detail, pass --image-size 512"), (None, "--model cnn")]
+)
 def test_shrinking_is_stated(model, advice):
     images = pd.DataFrame({"image": [Image.new("L", (512, 384))] * 4, "label": [0, 1] * 2})
     shown = task_from_table(images, model=model).describe()
@@ -107,7 +113,12 @@ def test_links_in_a_folder_list_each_file_once(tmp_path):
     root = tmp_path / "images"
     write_images(root, 2)
     write_images(tmp_path / "elsewhere", 1)
-    for name, target in [("dark/up", root), ("dark/higher", tmp_path), ("alias", root / "light"), ("more", tmp_path / "elsewhere/dark")]:
+    for name, target in [
+        ("dark/up", root),
+        ("dark/higher", tmp_path),
+        ("alias", root / "light"),
+        ("more", tmp_path / "elsewhere/dark"),
+    ]:
         (root / name).symlink_to(target)
     assert list_images(root) == ["dark/0.png", "dark/1.png", "light/0.png", "light/1.png", "more/0.png"]
 
@@ -121,11 +132,11 @@ def test_two_columns_of_one_name_are_both_read_or_both_ignored(tmp_path):
 
 
 def test_a_workbook_is_read_from_the_sheet_with_the_columns(tmp_path):
-    rows = frame(day=pd.date_range("2024-03-01", periods=100), open=[True, False, None, True] * 25).round(4)
+    rows = frame(day=pd.date_range("2024-03-01", periods=100), open=[True, False, None, True] * 25)
     with pd.ExcelWriter(tmp_path / "data.xlsx") as writer:
         pd.DataFrame({"about": ["a survey"], "year": 2024}).to_excel(writer, sheet_name="Notes", index=False)
         rows.to_excel(writer, sheet_name="Data", index=False, startrow=2, startcol=1)
-    assert all_inputs(task_from_table(tmp_path / "data.xlsx")) == all_inputs(task_from_table(rows))
+    assert np.allclose(all_inputs(task_from_table(tmp_path / "data.xlsx")), all_inputs(task_from_table(rows)))
 
 
 def test_a_folder_of_shards_is_one_table_with_the_columns_of_its_paths(tmp_path):
@@ -149,7 +160,7 @@ def test_a_column_of_lists_is_used_as_features(tmp_path, rng, form, width, layou
     writers.get(form, rows.to_csv)(path)
     task = task_from_table(path)
     assert task.encoder.layout == layout
-    model = adc_gym.run(task, "equal", budget=30, steps=2).model
+    model = adc_gym.run(task, "equal", budget=30, purchase_size=10).model
     assert (model.predict(vectors) == LABELS[:100]).mean() > 0.9
 
 

@@ -8,7 +8,13 @@ from adc_gym import InputError, task_from_table
 from adc_gym.data import tables
 
 ROWS = [
-    [f"{0.25 * i:.2f}", str(1000 + 137 * i + i * i), ["red", "dark blue", "grün"][i % 3], ["NA", "EU"][i % 2], "ab"[i % 4 // 2]]
+    [
+        f"{0.25 * i:.2f}",
+        str(1000 + 137 * i + i * i),
+        ["red", "dark blue", "grün"][i % 3],
+        ["NA", "EU"][i % 2],
+        "ab"[i % 4 // 2],
+    ]
     for i in range(40)
 ]
 HEADER = ["size", "price", "colour", "source", "label"]

@@ -3,7 +3,7 @@
 A grouping gives each item a number, which it shares with its copies and with no other item.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -90,12 +90,26 @@ def beyond_chance(groups: np.ndarray, columns: Sequence[Column] | None) -> np.nd
     return only_where(groups, is_copy)
 
 
+def _codes(columns: Sequence[Column], rows: np.ndarray) -> Iterator[np.ndarray]:
+    """Each column's values as codes. A run of one-hot columns counts as the one column that it encodes."""
+    run = np.zeros(len(rows), np.int64)
+    for column in columns:
+        codes = pd.factorize(column(rows), use_na_sentinel=False)[0]
+        longer = pd.factorize(2 * run + codes)[0] if codes.max() <= 1 else None
+        if longer is not None and longer.max() <= run.max() + 1:
+            run = longer
+        else:
+            yield run
+            run = codes
+    yield run
+
+
 def _expected_equals(columns: Sequence[Column], rows: np.ndarray, sample: np.ndarray, num_rows: int) -> np.ndarray:
     """How many rows would equal each of `rows` if the columns, as `sample` shows them, were independent."""
     both, places = np.unique(np.concatenate([sample, rows]), return_inverse=True)
     expected = np.full(len(rows), float(num_rows))
-    for column in columns:
-        codes = pd.factorize(column(both), use_na_sentinel=False)[0][places]
+    for own in _codes(columns, both):
+        codes = own[places]
         counts = np.bincount(codes[: len(sample)], minlength=codes.max() + 1).clip(min=1)
         expected *= counts[codes[len(sample) :]] / len(sample)
         if expected.max() < np.finfo(np.float32).eps:
@@ -109,8 +123,7 @@ def _nearly_equal_rows_abound(columns: Sequence[Column], rows: np.ndarray) -> bo
     This holds however the other columns depend on each other.
     """
     rng = np.random.default_rng(0)
-    codes = [pd.factorize(column(rows), use_na_sentinel=False)[0] for column in columns]
-    hashes = [rng.integers(2**63, size=len(rows), dtype=np.uint64)[own] for own in codes]
+    hashes = [rng.integers(2**63, size=len(rows), dtype=np.uint64)[own] for own in _codes(columns, rows)]
     whole = np.sum(hashes, axis=0)
     num_equal = _num_pairs(whole)
     for own in hashes:
