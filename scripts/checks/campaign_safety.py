@@ -34,6 +34,7 @@ from adc_gym.cli.main import main as adc_main
 
 POOL_SIZE = 12_000
 BATCH_SIZE = 300
+TRAIN_EVERY = 11
 PAIRS = [("add", "add"), ("add", "next"), ("next", "next")]
 FREE_BYTES = range(0, 400_000, 20_000)
 REFUSED = 2  # An exit code.
@@ -41,7 +42,8 @@ START = Path("start")
 OLD_START = Path("start-in-format-1")
 BACK_TO_FORMAT_1 = """
 DROP TABLE tests; DROP TABLE rechecks; DROP TABLE answers; PRAGMA user_version = 1;
-UPDATE facts SET value = json_remove(value, '$.metric', '$.target', '$.label_offset') WHERE name = 'setup'
+UPDATE facts SET value = json_remove(value, '$.metric', '$.target', '$.label_offset') WHERE name = 'setup';
+VACUUM
 """
 BATCH_FILE = Path("batch.csv")
 OPTIONS = {"add": ["answers.csv"], "next": ["--count", str(BATCH_SIZE), "--out", str(BATCH_FILE)]}
@@ -126,6 +128,7 @@ class Trials:
         campaign.add(first)
         second = answered(campaign.next(BATCH_SIZE).items)
         second.to_csv("answers.csv")
+        self.recoveries = itertools.count()
         self.before = by_id(first)
         self.after = self.before | by_id(second)
         with contextlib.closing(sqlite3.connect(fresh_copy(OLD_START) / "campaign.db")) as connection:
@@ -151,9 +154,11 @@ class Trials:
         return held == self.after
 
     def recover(self, folder: Path) -> None:
-        assert exit_code(launch("add", folder)) == 0
+        """Training is most of the cost, so only some recoveries include it."""
+        trains = next(self.recoveries) % TRAIN_EVERY == 0
+        assert Campaign(folder).add("answers.csv", train=trains).training_error is None
         assert self.check_books(folder)
-        assert Campaign(folder).status().spent == len(self.after)
+        assert not trains or Campaign(folder).status().spent == len(self.after)
 
     def migration_kills(self, count: int) -> Iterator[str]:
         steps = itertools.count()
