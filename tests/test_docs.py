@@ -20,6 +20,7 @@ PAGES = [
             "agents",
             "campaigns",
             "data",
+            "deploying",
             "detection",
             "environment",
             "extending",

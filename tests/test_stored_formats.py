@@ -15,10 +15,14 @@ from adc_gym.tasks.models import Architecture
 FIXTURES = Path(__file__).parent / "fixtures"
 
 
+def restored(folder, format):
+    with closing(sqlite3.connect(folder / "campaign.db")) as connection:
+        connection.executescript((FIXTURES / f"campaign-format-{format}.sql").read_text())
+    return Campaign(folder)
+
+
 def test_a_campaign_of_format_1(tmp_path):
-    with closing(sqlite3.connect(tmp_path / "campaign.db")) as connection:
-        connection.executescript((FIXTURES / "campaign-format-1.sql").read_text())
-    campaign = Campaign(tmp_path)
+    campaign = restored(tmp_path, 1)
     labels, status = campaign.labels(), campaign.status()
     assert (status.spent, status.pending, status.left) == (10, 2, 288) and (labels["label"] == labels["truth"]).all()
     assert campaign.model().predict(labels).shape == (10,) and len(campaign.next(3).items) == 3
@@ -41,3 +45,36 @@ def test_a_run_and_its_model_of_format_1():
 def test_the_built_in_networks_still_take_weights_of_format_1(saved):
     state = Architecture(**saved["architecture"])(pretrained=False).state_dict()
     assert {name: list(each.shape) for name, each in state.items() if "backbone" not in name} == saved["shapes"]
+
+
+def test_the_migration_from_format_1_keeps_everything_and_is_all_or_nothing(tmp_path):
+    campaign = restored(tmp_path, 1)
+    stored = (tmp_path / "campaign.db").read_bytes()
+    history, labels = campaign.history(), campaign.labels()
+    out = campaign.items().query("state == 'pending'")
+    with pytest.raises(InputError, match="not a class"):
+        campaign.add(out.assign(label="van"))
+    assert (tmp_path / "campaign.db").read_bytes() == stored
+
+    # Format 1 did not keep who answered. The same file again names them, and is no second opinion.
+    assert campaign.add(labels.assign(labeller="ann"), train=False).counts["known"] == 10
+    assert [(each["answers"], each["compared"]) for each in campaign.agreement()["labellers"]] == [(10, 0)]
+    assert campaign.history().equals(history) and campaign.labels().equals(labels)
+    assert campaign.add(out.assign(label=out["truth"])).training_error is None
+    assert (campaign.status().spent, campaign.status().pending) == (12, 0)
+    with closing(sqlite3.connect(tmp_path / "campaign.db")) as connection:
+        assert connection.execute("PRAGMA user_version").fetchone() == (2,)
+
+
+def test_a_campaign_of_format_2(tmp_path):
+    campaign = restored(tmp_path, 2)
+    items, status = campaign.items(), campaign.status()
+    states = {"labelled": 9, "unlabelled": 7, "test": 4, "pending": 3, "set aside": 1}
+    assert items["state"].value_counts().to_dict() == states
+    assert (status.spent, status.pending, status.outstanding[0]["items"]) == (10, 3, 4)
+    assert [each["answers"] for each in campaign.agreement()["labellers"]] == [9, 2]
+    assert campaign.model().predict(items).shape == (24,)
+    campaign.rewrite(tmp_path / "batch.csv")
+    batch = pd.read_csv(tmp_path / "batch.csv")
+    counts = campaign.add(batch.assign(label=batch["truth"])).counts
+    assert (counts["labelled"], counts["confirmed"]) == (3, 1)
