@@ -14,13 +14,16 @@ _PICKS_PER_PASS = _MOST_CONSIDERED // _UNCERTAIN_PER_PICK
 def make(candidates: Candidates, count: int, rng: np.random.Generator) -> Tensor:
     """Greedy k-medoids on the most doubtful items, weighted by their doubt, beside the labelled items as medoids.
 
-    In regression much of the doubt is noise that no label removes, so it weighs the items but excludes none.
+    For numbers only the first items are chosen so, and later ones at random: doubtful and odd items are mostly noise
+    there, and picking them raised the error.
     """
-    features = candidates.features().cpu().nan_to_num(0, 0, 0)
     covered = candidates.recent_features().cpu().nan_to_num(0, 0, 0)
-    rows = torch.from_numpy(rng.permutation(len(features)))
-    weights = candidates.doubts().cpu().nan_to_num(1, 1, 1) if len(covered) else features.new_ones(len(features))
-    only_doubtful = len(covered) > 0 and candidates.has_classes
+    rows = torch.from_numpy(rng.permutation(len(candidates)))
+    only_doubtful = len(covered) > 0
+    if only_doubtful and not candidates.has_classes:
+        return rows[:count]
+    features = candidates.features().cpu().nan_to_num(0, 0, 0)
+    weights = candidates.doubts().cpu().nan_to_num(1, 1, 1) if only_doubtful else features.new_ones(len(features))
     if only_doubtful:
         rows = rows[weights[rows].argsort(descending=True, stable=True)]
     picks = []

@@ -1,4 +1,4 @@
-"""Calibrated classes from the ensemble and from self-training on the pool."""
+"""Calibrated classes from the ensemble, logistic regression and self-training on the pool."""
 
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -10,10 +10,12 @@ from torch import Tensor
 from adc_gym.learners.head.calibration import blend, fit_logit_weights
 from adc_gym.learners.head.ensemble import Ensemble, fit_ensemble
 from adc_gym.learners.head.kernels import Kernel
+from adc_gym.learners.head.logistic import Logistic, cross_validate
 from adc_gym.learners.head.prototypes import Prototypes
 from adc_gym.learners.head.views import Views
 
-PRIOR_WEIGHTS = {"ensemble": 1.5, "prototypes": 0.3, "token prototypes": 0.3}
+PRIOR_WEIGHTS = {"ensemble": 1.5, "prototypes": 0.3, "token prototypes": 0.3, "logistic": 0.5}
+MIN_LOGISTIC_LABELS = 20
 PROBABILITY_FLOOR = 0.01
 FLOOR_SHARPNESS = 20.0
 NUM_FOLDS = 3
@@ -37,12 +39,14 @@ class Classifier:
         ensemble: Estimates each class's probability, though not always between 0 and 1.
         weights: One for each expert.
         prototypes: Found by self-training.
+        logistic: On the table.
         priors: For balanced answers, the share of each class in each source, shape (sources, classes).
     """
 
     ensemble: Ensemble
     weights: Tensor
     prototypes: Prototypes | None = None
+    logistic: Logistic | None = None
     priors: Tensor | None = None
 
     def predict(self, views: Views) -> Tensor:
@@ -69,6 +73,8 @@ class Classifier:
         scores = {"ensemble": (F.softplus(means, beta=FLOOR_SHARPNESS) + PROBABILITY_FLOOR).log()}
         if self.prototypes is not None:
             scores |= self.prototypes(views)
+        if self.logistic is not None:
+            scores["logistic"] = self.logistic(views)
         return scores
 
 
@@ -80,7 +86,7 @@ def fit_classifier(
     *,
     names: Tensor | None,
     balanced: bool,
-    self_train: bool,
+    thorough: bool,
     seed: int,
 ) -> tuple[Classifier, Tensor]:
     """A classifier for one-hot targets, and its leave-one-out log-probabilities."""
@@ -89,10 +95,14 @@ def fit_classifier(
     model = Classifier(ensemble, weights=torch.zeros(0))
     scores = model.score(views, held_out)
     model = replace(model, weights=_calibrate(scores, labels))
-    if self_train and views.embeddings.shape[1] + views.token_ids.shape[1] > 0 and len(labels) >= NUM_FOLDS:
+    if thorough and views.embeddings.shape[1] + views.token_ids.shape[1] > 0 and len(labels) >= NUM_FOLDS:
         model, prototype_scores = _self_train(model, views, targets, pool, seed)
         scores |= prototype_scores
         model = replace(model, weights=_calibrate(scores, labels))
+    if thorough and views.table.shape[1] and len(labels) >= MIN_LOGISTIC_LABELS:
+        scores["logistic"] = cross_validate(views, labels, targets.shape[1], seed)
+        logistic = Logistic.fit(views, labels, targets.shape[1])
+        model = replace(model, logistic=logistic, weights=_allow_for_tuning(scores, labels, views.table.shape[1]))
     if balanced:
         sample = pool.views.take(slice(PRIOR_SAMPLE_SIZE))
         probabilities = model.predict(sample).exp()
@@ -104,6 +114,18 @@ def fit_classifier(
 def _calibrate(scores: dict[str, Tensor], labels: Tensor) -> Tensor:
     prior = torch.tensor([PRIOR_WEIGHTS[name] for name in scores])
     return fit_logit_weights(torch.stack(list(scores.values())), labels, prior)
+
+
+def _allow_for_tuning(scores: dict[str, Tensor], labels: Tensor, num_columns: int) -> Tensor:
+    """Calibrated weights, moved up to halfway towards logistic regression, the last expert.
+
+    The kernel has a setting per column, tuned on these labels, so its held-out loss flatters by about as many nats.
+    A lead of that size is no evidence.
+    """
+    weights = _calibrate(scores, labels)
+    blended = F.cross_entropy(blend(torch.stack(list(scores.values())), weights), labels, reduction="sum")
+    lead = (F.cross_entropy(scores["logistic"], labels, reduction="sum") - blended).clamp(min=0)
+    return weights.lerp(torch.eye(len(weights))[-1], (-lead / num_columns).exp() / 2)
 
 
 def _self_train(

@@ -11,6 +11,7 @@ from adc_gym.data.encoders import Layout
 from adc_gym.learners.head.classifier import Classifier, Pool, fit_classifier
 from adc_gym.learners.head.ensemble import Ensemble
 from adc_gym.learners.head.kernels import Kernel
+from adc_gym.learners.head.logistic import Logistic
 from adc_gym.learners.head.neighbours import NeighbourGraph
 from adc_gym.learners.head.prototypes import Prototypes, prototypes_from_names
 from adc_gym.learners.head.regressor import Regressor, fit_regressor, standardise
@@ -34,6 +35,7 @@ STORED_RECORDS = (
     Kernel,
     KernelRidge,
     Layout,
+    Logistic,
     NeighbourGraph,
     Preprocessor,
     Prototypes,
@@ -92,14 +94,14 @@ class Head:
         self._model: Classifier | Regressor | None = None
         self._leave_one_out = torch.zeros(0, max(num_classes, 1))
 
-    def fit(self, inputs: Tensor, labels: Tensor, *, self_train: bool = True) -> None:
+    def fit(self, inputs: Tensor, labels: Tensor, *, thorough: bool = True) -> None:
         """Learns from all the labels so far. Tuning starts from the last fit's settings.
 
         Args:
             inputs: The labelled items.
             labels: Class indices of shape (n,), or numbers of shape (n,) or (n, outputs).
-            self_train: Whether to learn from the pool's pseudo-labels, which is most of the cost for embeddings
-                and n-grams. A fit that only steers the collection can go without.
+            thorough: Whether to add the costly parts: self-training on the pool, logistic regression and boosting.
+                A fit that only steers the collection can go without.
         """
         if self._pool is None:
             raise RuntimeError("an exported head only predicts; make a new Head to learn from more labels")
@@ -116,13 +118,15 @@ class Head:
                 self._pool,
                 names=self._names,
                 balanced=self._balanced,
-                self_train=self_train,
+                thorough=thorough,
                 seed=self._seed,
             )
         else:
             numbers = labels.float().reshape(len(inputs), -1)
             self._tune(views, standardise(numbers)[0])
-            self._model, self._leave_one_out = fit_regressor(self._kernel, views, numbers, seed=self._seed)
+            self._model, self._leave_one_out = fit_regressor(
+                self._kernel, views, numbers, thorough=thorough, seed=self._seed
+            )
 
     def predict(self, inputs: Tensor) -> Tensor:
         """Calibrated log-probabilities of shape (n, classes), or numbers of shape (n, outputs)."""

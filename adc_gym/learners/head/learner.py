@@ -51,7 +51,7 @@ class HeadLearner(RefittingLearner):
         self._forget_features()
 
     def fit(self, inputs: Tensor, labels: Tensor, sources: Tensor) -> None:
-        self._head.fit(self._rows(inputs), labels, self_train=self.is_finished)
+        self._head.fit(self._rows(inputs), labels, thorough=self.is_finished)
         self._forget_features()
         metric = self.objective.metric
         if metric.balance and not self._balances:

@@ -2,13 +2,19 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from adc_gym.learners.head.boosting import fit_boosting
+from adc_gym.learners.head.calibration import fit_share
 from adc_gym.learners.head.ensemble import Ensemble, fit_ensemble
 from adc_gym.learners.head.kernels import Kernel
+from adc_gym.learners.head.trees import Forest
 from adc_gym.learners.head.views import Views
 
+MIN_BOOSTING_LABELS = 100
+BOOSTING_ALLOWANCE = 1.3  # Its held-out errors come from fewer labels, and those of the tuned kernel flatter.
 MIN_SCALE = 1e-12
 DOUBT_NEIGHBOURS = 30
 
@@ -23,6 +29,8 @@ class Regressor:
         scale: Their standard deviation.
         points: The labelled items' features.
         squared_errors: Their leave-one-out errors, in the labels' units squared.
+        boosted: On the table and the sources, for a single output.
+        boosted_share: Its weight, from 0 to 1.
     """
 
     ensemble: Ensemble
@@ -30,10 +38,15 @@ class Regressor:
     scale: Tensor
     points: Tensor
     squared_errors: Tensor
+    boosted: Forest | None = None
+    boosted_share: float = 0.0
 
     def predict(self, views: Views) -> Tensor:
         """Shape (n, outputs)."""
-        return self.ensemble(views) * self.scale + self.mean
+        scores = self.ensemble(views)
+        if self.boosted is not None:
+            scores = scores.lerp(self.boosted(views.table_and_sources()), self.boosted_share)
+        return scores * self.scale + self.mean
 
     def doubt(self, views: Views) -> Tensor:
         """The expected squared error: the mean over the nearest labelled items."""
@@ -42,13 +55,21 @@ class Regressor:
         return self.squared_errors[nearest].mean(1)
 
 
-def fit_regressor(kernel: Kernel, views: Views, labels: Tensor, *, seed: int) -> tuple[Regressor, Tensor]:
+def fit_regressor(
+    kernel: Kernel, views: Views, labels: Tensor, *, thorough: bool, seed: int
+) -> tuple[Regressor, Tensor]:
     """A regressor for labels of shape (n, outputs), and its leave-one-out predictions."""
     targets, mean, scale = standardise(labels)
     ensemble, held_out = fit_ensemble(kernel, views, targets, 0, None, seed)
+    boosted = None
+    share = 0.0
+    if thorough and views.table.shape[1] and labels.shape[1] == 1 and len(labels) >= MIN_BOOSTING_LABELS:
+        boosted, votes = fit_boosting(views.table_and_sources(), targets, np.random.default_rng(seed))
+        share = min(1.0, BOOSTING_ALLOWANCE * fit_share(votes - held_out, targets - held_out))
+        held_out = held_out.lerp(votes, share)
     predictions = held_out * scale + mean
     squared_errors = (predictions - labels).square().mean(1)
-    return Regressor(ensemble, mean, scale, kernel.features(views), squared_errors), predictions
+    return Regressor(ensemble, mean, scale, kernel.features(views), squared_errors, boosted, share), predictions
 
 
 def standardise(labels: Tensor) -> tuple[Tensor, Tensor, Tensor]:

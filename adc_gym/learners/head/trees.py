@@ -96,10 +96,11 @@ def fit_forest(table: Tensor, labels: Tensor, num_classes: int, rng: np.random.G
             values[:, outputs] = estimator.tree_.value.reshape(len(values), -1)
             out_of_bag[held_out] += values[estimator.tree_.apply(inputs[held_out])]
             trees.append((estimator.tree_, values))
-    return ForestFit(_join(trees), torch.from_numpy(out_of_bag) * NUM_FOLDS / NUM_TREES)
+    return ForestFit(join_trees(trees), torch.from_numpy(out_of_bag) * NUM_FOLDS / NUM_TREES)
 
 
-def _join(trees: list[tuple[Any, np.ndarray]]) -> Forest:
+def join_trees(trees: list[tuple[Any, np.ndarray]]) -> Forest:
+    """From scikit-learn's trees, each with the values of its nodes."""
     roots = np.cumsum([0] + [tree.node_count for tree, _ in trees[:-1]])
     children = []
     for root, (tree, _) in zip(roots, trees, strict=True):

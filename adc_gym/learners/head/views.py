@@ -37,6 +37,9 @@ class Views(NamedTuple):
     token_weights: Tensor
     sources: Tensor
 
+    def table_and_sources(self) -> Tensor:
+        return torch.cat([self.table, self.sources], dim=1)
+
     def take(self, rows: Tensor | slice) -> "Views":
         return Views(*(view[rows] for view in self))
 
