@@ -23,6 +23,7 @@ PAGES = [
             "detection",
             "environment",
             "extending",
+            "learners",
             "pickers",
             "rambo",
             "results",
