@@ -89,7 +89,8 @@ def collect_samples(
 ) -> UtilitySamples:
     """Measure `num_trainings` subsets, and add three times as many blends of two measured ones of the same size."""
     each = max(num_trainings // len(SIZES), 2)
-    members, utilities = [], []
+    members = []
+    utilities = []
     for share in SIZES:
         size = max(round(share * len(points)), 1)
         measured = np.stack([draw_subset(groups, size, rng) for _ in range(each)])
@@ -102,7 +103,8 @@ def collect_samples(
             chances = (lean := rng.uniform(0.85, 1)) * first + (1 - lean) * second
             members.append(_mask(rng.choice(len(points), size, replace=False, p=chances / chances.sum()), len(points)))
             utilities.append(interpolate(points, members[-1], measured, scores))
-    masks, places = np.stack(members), np.arange(len(members))
+    masks = np.stack(members)
+    places = np.arange(len(members))
     distances = transport_distances(points, masks, validation, rng)
     return UtilitySamples(
         points, masks, places // (4 * each), np.array(utilities), places % (4 * each) < each, distances

@@ -51,7 +51,9 @@ class Selector:
     """
 
     def __init__(self, learner: Learner, validation: Any, seed: int) -> None:
-        self._learner, self._validation, self._seed = learner, validation, seed
+        self._learner = learner
+        self._validation = validation
+        self._seed = seed
         inputs = learner.collection.inputs
         labelled = candidates_of(self._learner, inputs.__getitem__, np.arange(len(inputs)))
         self._describer = Describer.fit(labelled.features(), labelled.probabilities().shape[1])
@@ -88,7 +90,9 @@ class Selector:
             return rng.permutation(shortlist)[:count]
         model = UtilityModel.fit(samples or self.collect(settings.num_trainings), settings.parts, rng)
         embeddings = model.embed(self._describe(candidates_of(self._learner, take_inputs, shortlist))[0])
-        total, left, picks = model.embed(self.points).sum(0), np.arange(size), np.zeros(0, np.int64)
+        total = model.embed(self.points).sum(0)
+        left = np.arange(size)
+        picks = np.zeros(0, np.int64)
         for part in np.array_split(np.arange(count), min(_NUM_BATCHES, count)):
             batches = rng.permutation(left)[: len(left) - len(left) % len(part)].reshape(-1, len(part))
             best = batches[model.best_batch(total, len(self.points) + len(picks), list(embeddings[batches]))]

@@ -84,8 +84,10 @@ class PairLoss:
     """The poster's total loss over all pairs of equal size among some of the samples."""
 
     def __init__(self, network: Network, samples: UtilitySamples, chosen: np.ndarray, parts: Parts) -> None:
-        self._network, self._parts = network, parts
-        members, levels = samples.members[chosen], samples.levels[chosen]
+        self._network = network
+        self._parts = parts
+        members = samples.members[chosen]
+        levels = samples.levels[chosen]
         self._pairs = torch.from_numpy(np.argwhere(np.triu(levels[:, None] == levels, 1)))
         self._points = torch.from_numpy(samples.points)
         utilities = (samples.utilities - samples.utilities.mean()) / max(samples.utilities.std(), 1e-9)
@@ -102,7 +104,9 @@ class PairLoss:
         )
 
     def __call__(self, weights: Tensor) -> Tensor:
-        network, parts, pairs = self._network, self._parts, self._pairs
+        network = self._network
+        parts = self._parts
+        pairs = self._pairs
         embeddings = network.embed(weights, self._points)
         outputs = network.heads(weights, self._pooling @ embeddings - embeddings.mean(0), self._shares)[pairs]
         loss = (rank_loss if parts.ranknet else F.mse_loss)(outputs[..., 0], self._utilities[pairs])

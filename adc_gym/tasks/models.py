@@ -42,7 +42,8 @@ class Rescale(nn.Module):
 
     def __init__(self, num_outputs: int, *, optional: bool = False) -> None:
         super().__init__()
-        self.optional, self.wanted = optional, True
+        self.optional = optional
+        self.wanted = True
         self.mean = nn.Buffer(torch.zeros(num_outputs))
         self.spread = nn.Buffer(torch.ones(num_outputs))
 
@@ -103,7 +104,8 @@ class TableNet(nn.Module):
         width = 0
         if num_features:
             layers = [nn.Linear(num_features, hidden), nn.ReLU(), nn.Dropout(0.3)] if hidden else []
-            self.dense, width = nn.Sequential(*layers), hidden or num_features
+            self.dense = nn.Sequential(*layers)
+            width = hidden or num_features
         if num_buckets:
             size = min(max(num_outputs, 4), 32)
             # From zero, so that a word never seen says nothing.
