@@ -56,6 +56,7 @@ def _read(name: str, root: Path, image_size: int | None) -> Task:
             root / "adult_train.csv",
             test_data=root / "adult_test.csv",
             label_column="income",
+            metric="accuracy",
             source_column=["race", "sex"],
         )
     if name == "abalone":
