@@ -24,6 +24,7 @@ PAGES = [
             "detection",
             "environment",
             "extending",
+            "learners",
             "own-models",
             "pickers",
             "rambo",
