@@ -104,6 +104,7 @@ def test_what_only_looks_like_several_classes_is_one(cells):
     [
         (FRAME.assign(label=["|".join(names) for names in LISTS]), "joins other labels"),
         (FRAME.assign(label=[names[:1] for names in LISTS]), "one class or none"),
+        (FRAME.assign(label=['["art", "ca', *map(json.dumps, LISTS[1:])]), "not a whole list"),
         (FRAME.assign(label=LISTS).drop(columns="source"), "needs --source-column"),
         (FRAME.assign(label=[[[0, 4, "name"]]] * len(FRAME)), "spans and boxes"),
     ],

@@ -88,6 +88,13 @@ def test_a_regression_model_may_squeeze_and_return_a_mapping():
     assert model.predict(X[:1]).shape == (1,)
 
 
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+@pytest.mark.parametrize("convert", [nn.Module.double, nn.Module.bfloat16, torch.jit.script])
+def test_a_module_in_another_precision_or_in_torchscript_learns(convert):
+    torch.manual_seed(0)
+    assert trained(THREE, convert(nn.Linear(5, 3)))[0].worst > 0.75
+
+
 def test_a_model_that_returns_no_tensor_is_refused():
     with pytest.raises(InputError, match="returned a str without logits"):
         make(task_from_arrays(X, TWO, SOURCES, model=Ending(2, str))).reset()
@@ -143,5 +150,5 @@ def test_a_trained_module_keeps_its_score():
     labels = network(inputs).argmax(1)
     task = task_from_arrays(inputs, labels, SOURCES * 20, model=network)
     settings = {"budget": 24, "purchase_size": 1, "updates": 300}
-    assert adc_gym.run(task, "equal", **settings).worst > 0.95
+    assert adc_gym.run(task, "equal", **settings).worst > 0.99
     assert adc_gym.run(task, "equal", learning_rate=3e-3, **settings).worst < 0.85

@@ -68,6 +68,9 @@ def lists_in(column: pd.Series, kind: str | None) -> list[list[str]] | None:
         if kind is None:
             _ask_if_joined(plain)
         return None
+    broken = plain[plain.str.contains(r"[\[\]]").fillna(False)]
+    if bracketed and len(broken):
+        raise InputError(f"the label {broken.iloc[0][:60]!r} is not a whole list like the others")
     separator = "\0"  # Beside lists, a plain cell is one name.
     if kind == MULTI_LABEL:
         separator = next((each for each in SEPARATORS if plain.str.contains(each, regex=False).any()), separator)

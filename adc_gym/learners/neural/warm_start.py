@@ -12,6 +12,7 @@ from adc_gym.learners.neural.update import Update
 
 _BACKBONE_PACE = 1 / 30  # For pretrained layers that do not yet give the answers.
 _TRAINED_LOSS_SHARE = 0.5  # Of the loss under shuffled labels.
+_PACE_POWER = 2
 _LEAST_EVIDENCE = 2.3  # In standard deviations of that loss.
 _NUM_SHUFFLES = 100
 _ENOUGH_LABELS = 32  # To be sure that a module is untrained.
@@ -22,8 +23,8 @@ _NORMS = (nn.modules.batchnorm._NormBase, nn.LayerNorm, nn.GroupNorm, nn.RMSNorm
 class WarmStart(Stateful):
     """Judges the starting weights by the bought labels, whenever their number has doubled.
 
-    The pace of a trained module's updates is the share of the loss that it has left to learn. The first few labels may
-    be too few to tell. If the starting weights turn out later to be trained, the run goes back to them.
+    The pace of a trained module's updates falls with the share of the loss that it has left to learn. The first few
+    labels may be too few to tell. If the starting weights turn out later to be trained, the run goes back to them.
     """
 
     STATE = ("_judged_at", "_is_trained")
@@ -46,7 +47,7 @@ class WarmStart(Stateful):
             for network in (update.last, update.average) if update.updates_done else ():
                 network.load_state_dict(self._start.network.state_dict())
         if self._is_trained:
-            update.pace.fill_(share_left if beats_chance else _BACKBONE_PACE)
+            update.pace.fill_((share_left / _TRAINED_LOSS_SHARE) ** _PACE_POWER if beats_chance else _BACKBONE_PACE)
 
     def _judge(self, collection: Collection) -> tuple[float, bool]:
         """The loss as a share of that under shuffled labels, and whether it is clearly less."""
