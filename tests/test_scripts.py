@@ -306,3 +306,10 @@ def test_speed_encoding(run, tiny_encoders, monkeypatch):
     texts = [" ".join(each) for each in itertools.permutations(words, 4)]
     pd.DataFrame({"text": texts, "label": ["yes", "no"] * 180}).to_parquet("clinc150.parquet")
     assert re.search(r"cosine (1.0000|0.99)", run("--data-dir . --images 0 --texts 200"))
+
+
+def test_benchmarks_campaigns(run):
+    printed = run("covertype --budget 60 --seeds 1")
+    assert re.search(rf"Scores after the last batch\n.*\ndata *\ncovertype +3 +{SCORE}", printed)
+    assert re.search(rf"Worst-source test score\n.*\ndata *\ncovertype +{SCORE} +{SCORE}", printed)
+    assert re.search(rf"wrong labels found\n +re-check.*\ncovertype +{SCORE}", printed)

@@ -11,6 +11,7 @@ from adc_gym.campaign.items import labelled
 from adc_gym.campaign.store import Store
 from adc_gym.campaign.stored_log import StoredLog, label_rows, objective_of, read_left_out, read_log
 from adc_gym.core.prediction_log import Predictions
+from adc_gym.estimates.current import can_estimate
 from adc_gym.estimates.wrong_labels import label_doubts
 from adc_gym.tasks.objectives import Objective
 
@@ -24,7 +25,7 @@ def doubtful_items(store: Store, count: int) -> list[int]:
 def suspects(store: Store, log: StoredLog, count: int) -> list[dict[str, Any]]:
     """Those of them where the model gives another class or number, as JSON with its `answer`."""
     ranked = _ranked(store, log, count)
-    if ranked is None or not ranked[0].has_beliefs:
+    if ranked is None or not can_estimate(ranked[0]):
         return []
     objective, rows = ranked
     items = store.items(rows.items, images=False)

@@ -30,8 +30,9 @@ _TINY = 1e-12
 # Priors for the log-odds that an answer is right, around what the model itself says.
 _LEVEL_SPREAD = 0.7
 _CONFIDENCE_SPREAD = 0.2
-_SOURCE_SPREAD = 0.25
-_PAIR_SPREAD = 0.25
+_SOURCE_SPREAD = 0.2
+_SOURCE_CONFIDENCE_SPREAD = 0.1
+_PAIR_SPREAD = 0.2
 _UNSEEN_ANSWER_SPREAD = 1.5
 _PICKED_SPREAD = 0.1
 _OVERFIT_SPREAD = 0.15
@@ -43,7 +44,7 @@ _UNEXPLAINED_WITHOUT_LEAVE_ONE_OUT = 0.04
 
 # Priors for the logarithm of a number's absolute error. They are doubled for squared errors.
 _ERROR_LEVEL_SPREAD = 3.0
-_ERROR_SOURCE_SPREAD = 0.25
+_ERROR_SOURCE_SPREAD = 0.15
 _ERROR_SIZE_SPREAD = 0.15
 _ERROR_PICKED = 0.1
 _ERROR_PICKED_SPREAD = 0.1
@@ -58,9 +59,10 @@ Draw = Callable[[int], np.ndarray]  # From a source to its scores under each dra
 
 
 def can_estimate(objective: Objective) -> bool:
-    """Whether labels can be imagined from the outputs, and the metric is one of ours."""
+    """Whether each item has one class or numbers, which the outputs speak for, and the metric is one of ours."""
     metric = objective.metric
-    return objective.has_beliefs and (metric in METRICS.values() or metric.focus is not None)
+    is_ours = metric in METRICS.values() or metric.focus is not None
+    return is_ours and objective.has_beliefs and objective.kind in ("classification", "regression")
 
 
 def current_scores(objective: Objective, evidence: Evidence, num_sources: int) -> list[Score | None]:
@@ -72,7 +74,7 @@ def current_scores(objective: Objective, evidence: Evidence, num_sources: int) -
     if not (rows.outputs.isfinite().all() and pool.outputs.isfinite().all()):
         return [None] * num_sources
     rng = np.random.default_rng(evidence.num_labels)
-    num_draws = int(np.clip(_MOST_SCORINGS // num_sources, _LEAST_DRAWS, _MOST_DRAWS))
+    num_draws = int(np.clip(_MOST_SCORINGS // num_sources, _LEAST_DRAWS, _MOST_DRAWS)) // 2 * 2
     draw = (_class_scores if objective.classes else _number_scores)(objective, rows, pool, num_draws, rng)
     counts = np.bincount(rows.sources, rows.weights, num_sources).round().astype(int).tolist()
     return [_summary(draw(source), counts[source]) if source in pool.sources else None for source in range(num_sources)]
@@ -108,7 +110,8 @@ def _class_scores(objective: Objective, rows: Rows, pool: PoolSample, num_draws:
     terms = [
         glm.slope(np.ones(len(sources)), spread=_LEVEL_SPREAD),
         glm.slope(confidences, mean=1, spread=_CONFIDENCE_SPREAD),
-        glm.effects(sources, spread=_SOURCE_SPREAD),
+        glm.effects(sources, spread=_SOURCE_SPREAD, is_scaled=True),
+        glm.effects(sources, confidences, spread=_SOURCE_CONFIDENCE_SPREAD, is_scaled=True),
         glm.effects(_common(sources * beliefs.shape[1] + answers), spread=_PAIR_SPREAD),
         glm.slope(is_unseen_answer, spread=_UNSEEN_ANSWER_SPREAD),
         glm.slope(_padded(rows.picked, len(sources)), spread=_PICKED_SPREAD),
@@ -162,7 +165,7 @@ def _number_scores(
 
     terms = [
         glm.slope(np.ones(len(sources)), spread=power * _ERROR_LEVEL_SPREAD),
-        glm.effects(sources, spread=power * _ERROR_SOURCE_SPREAD),
+        glm.effects(sources, spread=power * _ERROR_SOURCE_SPREAD, is_scaled=True),
         glm.slope(sizes, spread=power * _ERROR_SIZE_SPREAD),
         for_rows(rows.picked, _ERROR_PICKED, _ERROR_PICKED_SPREAD),
         for_rows(rows.overfit == 0, _ERROR_LEFT_OUT, _ERROR_LEFT_OUT_SPREAD),

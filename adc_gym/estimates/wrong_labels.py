@@ -4,6 +4,7 @@ import numpy as np
 
 from adc_gym.core.prediction_log import Predictions
 from adc_gym.estimates.beliefs import ClassBeliefs
+from adc_gym.estimates.current import can_estimate
 from adc_gym.tasks.objectives import Objective
 
 _PRIOR_ITEMS = 10  # A source's usual error starts from that of all, which counts as this many items.
@@ -17,7 +18,7 @@ def label_doubts(objective: Objective, held_out: Predictions) -> np.ndarray:
     """
     outputs = held_out.outputs
     labels = held_out.labels
-    if not objective.has_beliefs:
+    if not can_estimate(objective):
         return objective.assess(outputs, labels)[0].double().numpy()
     if objective.classes:
         beliefs = ClassBeliefs.fit(outputs, labels, objective).probabilities(outputs)

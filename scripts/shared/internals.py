@@ -5,13 +5,19 @@ from typing import Any
 
 import gymnasium
 import numpy as np
+import pandas as pd
 from scipy.stats import spearmanr
 
-from adc_gym import Rambo
+from adc_gym import Campaign, Rambo
 from adc_gym.agents import make_agent
+from adc_gym.campaign.store import transaction
+from adc_gym.campaign.stored_log import read_left_out
+from adc_gym.core.collection import Collection
 from adc_gym.experiments.loop import AgentRun, play
 from adc_gym.experiments.pool_run import PoolEpisode
-from adc_gym.learners.reading import candidates_of
+from adc_gym.learners.reading import candidates_of, source_scores
+from adc_gym.learners.trainer import train_from_scratch
+from adc_gym.learners.training import plan_training
 from adc_gym.picking.candidates import apply_picker, get_picker
 from adc_gym.rambo.samples import draw_subset
 from adc_gym.rambo.utility import Parts, UtilityModel
@@ -28,6 +34,22 @@ def final_scores(task: Task, agent: str, seed: int, **settings: Any) -> np.ndarr
     for _ in play(env, player, seed):
         pass
     return env.test_scores()
+
+
+def whole_pool_scores(task: Task) -> np.ndarray:
+    """Each source's test score for a model of all the pool's labels."""
+    training = plan_training(task, len(task.pool), {"device": "cpu"})
+    collection = Collection(task.sizes, training.device)
+    collection.add_from(task.pool, np.arange(len(task.pool)))
+    learner = train_from_scratch(training.recipe(task, task.pool), collection, training.updates, 0)
+    return source_scores(learner, task.test, len(task.source_names))
+
+
+def left_out_probabilities(campaign: Campaign) -> pd.DataFrame:
+    """The head's leave-one-out probabilities of each class, by item id."""
+    with transaction(campaign.folder) as store:
+        items, outputs = read_left_out(store)
+        return pd.DataFrame(outputs.double().softmax(1).numpy(), store.items(items, images=False)["id"])
 
 
 def buy_without_training(env: gymnasium.Env, source: int, count: int) -> None:

@@ -40,7 +40,7 @@ class Rival:
     def curve(self, path: Path, budget: int, metric: str, seeds: range) -> pd.DataFrame:
         """A row per seed and number of labels, with the worst and the mean of the sources' test scores."""
         frame = pd.read_parquet(path)
-        features = self._features(frame, path)
+        features = self.features(frame, path)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             return pd.DataFrame([row for seed in seeds for row in self._play(frame, features, budget, metric, seed)])
@@ -55,7 +55,7 @@ class Rival:
             np.save(kept, encode_texts(frame["text"].tolist(), name))
         return np.load(kept)
 
-    def _features(self, frame: pd.DataFrame, path: Path) -> Any:
+    def features(self, frame: pd.DataFrame, path: Path) -> Any:
         in_pool = (frame["split"] == "train").to_numpy()
         if "image" not in frame and "text" not in frame:
             numbers = pd.get_dummies(frame.drop(columns=["label", "split"])).to_numpy(float)

@@ -29,7 +29,7 @@ td, th { padding: .4rem .7rem; border-bottom: 1px solid #dde; text-align: left }
 """
 _MEANINGS = {
     "accuracy": "the share of items that the model gets right",
-    "balanced-accuracy": "the share of items that the model gets right, with rare classes counting as much as common ones",
+    "balanced-accuracy": "the share of items that the model gets right, with every class counting the same",
     "macro-f1": "from 0 to 1, how well the model finds each class without raising false alarms",
     "auc": "the chance that the model ranks an item of a class above one that is not of it; guessing gives 0.5",
     "recall": "the share of the items of that class that the model finds",
@@ -72,20 +72,21 @@ def _scores(status: Status) -> str:
     rows = [
         [
             escape(source["source"]) + _flags(source, status),
-            f"{score_text(source)}<br><small>{escape(evidence_text(source) and 'from ' + evidence_text(source))}</small>",
+            f"{score_text(source)}<br><small>{evidence_text(source)}</small>",
             charts.interval(source),
             charts.progress(source),
         ]
         for source in weakest_first
     ]
     heads = ["Source", "Score (likely range)", f"From {charts.scores_now}", f"Over {charts.labels.last:,} labels"]
-    meaning = _MEANINGS[status.metric.partition(":")[0]]
+    meaning = _MEANINGS.get(status.metric.partition(":")[0])
     dashes = " The dashed line is the target." if status.target is not None else ""
     return "\n".join(
         [
             f"<p>The weakest source is <b>{escape(status.worst)}</b>, at <b>{score_text(worst)}</b>.</p>",
             _paragraph(
-                f"The score is {status.metric}: {meaning}. {'Higher' if sign > 0 else 'Lower'} is better. "
+                f"The score is {': '.join(filter(None, [status.metric, meaning]))}. "
+                f"{'Higher' if sign > 0 else 'Lower'} is better. "
                 "The true score lies in the range nine times in ten."
             ),
             _table(heads, rows),
