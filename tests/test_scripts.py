@@ -233,9 +233,9 @@ def test_speed_episode(run, agent):
 
 
 def test_speed_loading(run):
-    printed = run("--rows 1000 --images 400")
+    printed = run("--rows 1000 --columns 30 --images 400")
     sizes = re.findall(rf"(.*): {USAGE}", printed)
-    assert sizes == ["100 rows.csv", "1,000 rows.csv", "40 images", "400 images"]
+    assert sizes == ["100 rows.csv", "1,000 rows.csv", "3 columns.csv", "30 columns.csv", "40 images", "400 images"]
 
 
 def test_speed_pickers(run):

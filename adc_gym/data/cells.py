@@ -23,6 +23,7 @@ _NO_NUMBER = ["na", "n/a", "#n/a", "nan", "null", "none", "-", "--", "."]
 MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _DAY_AND_MONTH = rf"(\d\d?[-/.]\d\d?[-/.]|\d\d?[ -]{MONTH}[ -]|{MONTH} \d\d?, )"
 _DATE = rf"(\d{{4}}[-/]\d\d?[-/]\d\d?|{_DAY_AND_MONTH}\d{{4}})($|[T ]\d)"
+_FIRST_CELLS = 100
 _DECORATION = "[$€£¥%'\u2019 \u00a0\u202f]"
 
 
@@ -93,13 +94,18 @@ def plain_numbers(column: pd.Series) -> np.ndarray | None:
     if is_numeric_dtype(column):
         return None if is_bool_dtype(column) else column.to_numpy(float, na_value=np.nan)
     try:
-        text = pc.utf8_trim_whitespace(pa.array(column.astype("string[pyarrow]")))
-        is_missing = pc.or_(pc.equal(text, ""), pc.equal(text, "?"))
-        filled = pc.if_else(is_missing, None, text) if pc.any(is_missing).as_py() else text
-        pc.cast(filled[:1], pa.float64())  # A column of words fails here, and at once.
-        return pc.cast(filled, pa.float64()).to_numpy(zero_copy_only=False)
+        cells = pa.array(column.astype("string[pyarrow]"))
+        _cast_to_numbers(cells[:_FIRST_CELLS])  # A column of words fails here, and so at once.
+        return _cast_to_numbers(cells)
     except (pa.ArrowException, UnicodeError):
         return None
+
+
+def _cast_to_numbers(cells: Any) -> np.ndarray:
+    text = pc.utf8_trim_whitespace(cells)
+    is_missing = pc.or_(pc.equal(text, ""), pc.equal(text, "?"))
+    filled = pc.if_else(is_missing, None, text) if pc.any(is_missing).as_py() else text
+    return pc.cast(filled, pa.float64()).to_numpy(zero_copy_only=False)
 
 
 def share_of_numbers(column: pd.Series) -> float:

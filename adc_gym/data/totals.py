@@ -5,12 +5,13 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_string_dtype
 
-from adc_gym.data.cells import plain_numbers, to_text
+from adc_gym.data.cells import plain_numbers
 from adc_gym.data.tables import Table
 
 _FOOTER = re.compile(r"(?i)((grand |overall )?totals?|sum|average|mean|median|gesamt|summe|totale|totaal|合計|合计):?")
-_SUBTOTAL = r"(?i)(^|\s|sub-?)totals?($|[\s:])"
+_SUBTOTAL = r"(?i)total"
 _MOST_FOOTER_ROWS = 4
 _LEAST_SUMMED = 10
 _ROUNDING = 1e-4
@@ -43,8 +44,8 @@ def _is_named_footer(frame: pd.DataFrame, row: int) -> bool:
 def _named_subtotals(headings: pd.DataFrame) -> np.ndarray:
     named = np.zeros(len(headings), bool)
     for _, column in headings.items():
-        if isinstance(next(iter(column.dropna()), None), str):
-            named |= to_text(column).str.count(_SUBTOTAL).fillna(0).to_numpy(bool)
+        if is_string_dtype(column.dtype) and plain_numbers(column) is None:
+            named |= column.astype("string[pyarrow]").str.contains(_SUBTOTAL).fillna(False).to_numpy(bool)
     return named
 
 

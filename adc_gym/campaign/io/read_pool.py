@@ -17,7 +17,7 @@ from adc_gym.data.cells import to_known_codes, to_text
 from adc_gym.data.columns import column_kinds, sampled_rows
 from adc_gym.data.giveaways import without_restatements
 from adc_gym.data.images import is_image_folder, list_images
-from adc_gym.data.label_sets import lists_as_text
+from adc_gym.data.label_columns import with_lists_as_text
 from adc_gym.data.label_values import marked_unlabelled
 from adc_gym.data.roles import HELD_OUT, Roles, is_perceptual, sources_of, targets_of
 from adc_gym.data.tables import Data, Table, listed
@@ -194,10 +194,10 @@ def _from_table(data: Data, setup: Setup, options: ReadOptions) -> tuple[Pool, n
         labels = column_labels(table, roles.label, setup.kind, setup.classes)
         if is_first:
             setup = _without_restatements(setup, table, labels, options.columns or {}, notes)
-    frame = table.frame.drop(columns=roles.label, errors="ignore")
     for name, kind in setup.columns.items():
         if kind == "embedding":  # A campaign stores its cells as text.
-            frame[name] = lists_as_text(table.column(name))
+            table = with_lists_as_text(table, name)
+    frame = table.frame.drop(columns=roles.label, errors="ignore")
     pool = Pool(replace(table, frame=frame), sources, labels, setup, is_folder=False, notes=notes)
     return pool, roles.held_out_rows(table)
 
