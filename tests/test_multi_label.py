@@ -104,6 +104,7 @@ def test_what_only_looks_like_several_classes_is_one(cells):
     [
         (FRAME.assign(label=["|".join(names) for names in LISTS]), "joins other labels"),
         (FRAME.assign(label=[names[:1] for names in LISTS]), "one class or none"),
+        (FRAME.assign(label=['["art", "ca', *map(json.dumps, LISTS[1:])]), "not a whole list"),
         (FRAME.assign(label=LISTS).drop(columns="source"), "needs --source-column"),
         (FRAME.assign(label=[[[0, 4, "name"]]] * len(FRAME)), "spans and boxes"),
     ],
@@ -157,7 +158,7 @@ def test_compare_from_the_command_line(adc):
 def test_a_campaign_by_csv_and_label_studio(adc):
     FRAME.assign(item_id=[f"item {row}" for row in range(len(FRAME))]).to_csv("pool.csv", index=False)
     truth = {f"item {row}": names for row, names in enumerate(LISTS)}
-    campaign = Campaign.init("c", "pool.csv", budget=200, kind="multi-label", classes=CLASSES)
+    campaign = Campaign.init("c", "pool.csv", budget=200, kind="multi-label", classes=CLASSES, id_column="item_id")
 
     batch = campaign.next(60).items
     batch["label"] = [" | ".join(reversed(truth[id])).upper() or "none" for id in batch["item_id"]]
