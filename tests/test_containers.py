@@ -133,7 +133,9 @@ def test_a_dataframes_columns_are_found_by_name():
 
 
 def test_a_dataframe_with_words_is_read_as_a_table():
-    frame = pd.DataFrame({"size": X[:, 3], "colour": np.array(["red", "green", "blue", "black"])[Y + (Y == 2) * (X[:, 3] > 0)]})
+    frame = pd.DataFrame(
+        {"size": X[:, 3], "colour": np.array(["red", "green", "blue", "black"])[Y + (Y == 2) * (X[:, 3] > 0)]}
+    )
     task = task_from_arrays(frame, np.eye(3)[Y], SOURCES, model=LogisticRegression())
     assert np.array_equal(fitted(task).predict(frame), Y)
 

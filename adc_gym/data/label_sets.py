@@ -33,9 +33,7 @@ def lists_as_text(column: pd.Series, names: Sequence[str] = ()) -> pd.Series:
     """A column's lists as JSON, which is how a text file holds them. With `names`, their entries index those."""
     if not holds_lists(column):
         return column
-    cells = [
-        list_text([names[code] for code in cell] if names else cell) if is_list(cell) else cell for cell in column
-    ]
+    cells = [list_text([names[code] for code in cell] if names else cell) if is_list(cell) else cell for cell in column]
     return pd.Series(cells, column.index, object)
 
 

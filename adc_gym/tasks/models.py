@@ -202,10 +202,11 @@ class OwnModel:
         made = self.source if isinstance(self.source, nn.Module) else self.source(**self.sizes)
         if not isinstance(made, nn.Module):
             raise InputError(f"the model factory must return a torch.nn.Module, not {type(made).__name__}")
-        model = copy.deepcopy(made).float()  # A factory may hand out the same layers every time.
+        model = copy.deepcopy(made)  # A factory may hand out the same layers every time.
         for weight in model.parameters():
             if not weight.is_leaf:  # TorchScript's copies hang on to their originals, and would get no gradient.
                 weight.detach_().requires_grad_()
+        model.float()
         model = resolve_name(_BUILDERS[self.wrapper])(model) if self.wrapper else model
         model = SeveralInputs(model, self.parts) if len(self.parts) > 1 else model
         return nn.Sequential(model, Rescale(self.rescale, optional=True)) if self.rescale else model
