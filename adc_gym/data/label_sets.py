@@ -33,9 +33,7 @@ def lists_as_text(column: pd.Series, names: Sequence[str] = ()) -> pd.Series:
     """A column's lists as JSON, which is how a text file holds them. With `names`, their entries index those."""
     if not holds_lists(column):
         return column
-    cells = [
-        list_text([names[code] for code in cell] if names else cell) if is_list(cell) else cell for cell in column
-    ]
+    cells = [list_text([names[code] for code in cell] if names else cell) if is_list(cell) else cell for cell in column]
     return pd.Series(cells, column.index, object)
 
 
@@ -68,6 +66,9 @@ def lists_in(column: pd.Series, kind: str | None) -> list[list[str]] | None:
         if kind is None:
             _ask_if_joined(plain)
         return None
+    broken = plain[plain.str.contains(r"[\[\]]").fillna(False)]
+    if bracketed and len(broken):
+        raise InputError(f"the label {broken.iloc[0][:60]!r} is not a whole list like the others")
     separator = "\0"  # Beside lists, a plain cell is one name.
     if kind == MULTI_LABEL:
         separator = next((each for each in SEPARATORS if plain.str.contains(each, regex=False).any()), separator)
