@@ -115,7 +115,8 @@ def _of_files(images: ImageColumn, rows: np.ndarray) -> Iterator[_Prints]:
             image = images.read(row, _DECODED_SIDE)
         except InputError:  # A damaged image is reported when it is needed. Until then noise stands in for it.
             image = Image.fromarray(np.random.default_rng(row).integers(256, size=(*shape, 3), dtype=np.uint8))
-        yield _Prints([_digest(image.tobytes())], [np.asarray(image.resize(shape, Image.Resampling.BOX)).ravel()])
+        thumbnail = np.asarray(image.resize(shape, Image.Resampling.BOX)).transpose(2, 0, 1)
+        yield _Prints([_digest(image.tobytes())], [thumbnail.ravel()])
 
 
 def _of_tensors(side: Split) -> Iterator[_Prints]:

@@ -22,7 +22,7 @@ def image_copies(equal: np.ndarray, thumbnails: np.ndarray, cells: np.ndarray, c
 
     Args:
         equal: The grouping of equal images.
-        thumbnails: Flat, one row per image.
+        thumbnails: One row per image, channel by channel.
         cells: A number for each image's pair of source and class.
         classes: Each image's class; all 0 if there are none.
     """
@@ -45,11 +45,12 @@ def near_images(thumbnails: np.ndarray, classes: np.ndarray) -> np.ndarray:
     typical = float(torch.pdist(sample).median())
     first, second, distances = _neighbours(points, torch.linalg.eigh(sample.T @ sample).eigenvectors[:, -1])
     groups = np.arange(num_images)
+    shows_something = np.ptp(thumbnails.reshape(num_images, -1, THUMBNAIL_SIDE**2), axis=2).any(axis=1)
     for step in _STEPS:
         tight, loose = (distances <= reach * step * typical for reach in (1, _ISOLATION))
         clusters = linked(num_images, first[tight], second[tight])
         isolated = group_sizes(clusters) == group_sizes(linked(num_images, first[loose], second[loose]))
-        groups = joined(groups, only_where(clusters, isolated & _share_a_class(clusters, classes)))
+        groups = joined(groups, only_where(clusters, isolated & shows_something & _share_a_class(clusters, classes)))
     return groups
 
 
