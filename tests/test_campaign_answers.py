@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from box_files import write_cameras
+from helpers import write_images
 from test_campaign import CLASSES, answered, money, pool, start
 
 from adc_gym import Campaign, InputError
@@ -158,3 +159,14 @@ def test_a_test_file_that_is_part_of_the_pool_or_of_other_sources(tmp_path):
         start(tmp_path / "d", data, test_data=data.assign(label=data["truth"], camera="west"))
     with pytest.raises(InputError, match=r"0\.9"):
         campaign.set(target=90)
+
+
+def test_folders_of_test_images_and_a_source_that_has_only_those(tmp_path):
+    for folder in ("data/train/north", "data/test/north", "more/north", "more/south"):
+        write_images(tmp_path / folder, 2)
+    options = {"classes": ["dark", "light"], "budget": 9, "updates": 2}
+    (tmp_path / "data/train/north/dark/0.png").rename(tmp_path / "data/train/north/new.png")
+    campaign = Campaign.init(tmp_path / "c", tmp_path / "data", test_data=tmp_path / "more", **options)
+    assert campaign.started.training_error is None and "test items only: 'south'" in str(campaign.started)
+    assert campaign.items()["state"].value_counts().to_dict() == {"test": 12, "labelled": 3, "unlabelled": 1}
+    assert campaign.next(5).counts == {"north": 1, "south": 0}

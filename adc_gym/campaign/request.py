@@ -46,16 +46,12 @@ def request(
     store: Store, count: int, num_rechecks: int, scores: Data | None, device: str | None, *, suggest: bool
 ) -> Request:
     """Start a batch of `count` new items and `num_rechecks` labelled ones."""
-    rechecks = _doubtful(store, num_rechecks) if num_rechecks else []
-    if count:
-        made = _new_items(store, count, scores, device, suggest)
-    elif rechecks:
-        nothing = dict.fromkeys(store.source_names(), 0)
-        made = Request(store.insert_batch([], []), [], nothing, dict.fromkeys(nothing, "no new items asked for"), [])
-    else:
-        raise InputError("there is no label to re-check: the model has judged none that is not confirmed or out")
+    made = _new_items(store, count, scores, device, suggest) if count else _no_new_items(store, scores)
     if not num_rechecks:
         return made
+    rechecks = _doubtful(store, num_rechecks)
+    if not rechecks and not count:
+        raise InputError("there is no label to re-check: the model has judged none that is not confirmed or out")
     recording.issue_rechecks(store, rechecks, made.batch)
     note = f"{len(rechecks)} labelled items go out again to be re-checked, without their labels"
     return replace(made, items=made.items + rechecks, notes=[*made.notes, note])
@@ -66,6 +62,15 @@ def _doubtful(store: Store, count: int) -> list[int]:
 
     out = store.rechecks("pending")
     return [int(item) for item in doubtful_items(store, count + len(out)) if item not in out][:count]
+
+
+def _no_new_items(store: Store, scores: Data | None) -> Request:
+    notes = []
+    if scores is not None:
+        notes = read_scores(store, scores)[1]
+        scoring.refresh(store)
+    counts = dict.fromkeys(store.source_names(), 0)
+    return Request(store.insert_batch([], []), [], counts, dict.fromkeys(counts, "no new items asked for"), notes)
 
 
 def _new_items(store: Store, count: int, scores: Data | None, device: str | None, suggest: bool) -> Request:

@@ -77,8 +77,8 @@ def read_array(path: Path) -> np.ndarray:
 
 def _read(model: TrainedModel, path: Path, encoding: str | None) -> tuple[pd.DataFrame, Any]:
     """The columns to show, and the data as the model takes it."""
-    encoder = model.encoder
-    takes_columns = isinstance(encoder, ColumnEncoder)
+    encoder: Any = model.encoder
+    takes_columns = isinstance(model.encoder, ColumnEncoder)
     if path.suffix.lower() == ".npy" and not takes_columns:
         array = read_array(path)
         return pd.DataFrame({"row": np.arange(len(array))}), array
