@@ -19,6 +19,15 @@ def write(path, content):
         path.write_text(content if isinstance(content, str) else json.dumps(content), "utf-8")
 
 
+def in_pixels(data):
+    def pixels(box):
+        sides = box.left * WIDTH, box.top * HEIGHT, (box.right - box.left) * WIDTH, (box.bottom - box.top) * HEIGHT
+        return box.name, *(round(each, 2) for each in sides)
+
+    pairs = zip(data.table.frame.index, data.boxes, strict=True)
+    return {path.split("/")[-1][:-4]: boxes and list(map(pixels, boxes)) for path, boxes in pairs}
+
+
 def coco(file_name="{}.jpg", ids=(1, 2), more=()):
     codes = dict(zip(CLASSES, ids, strict=True))
     boxes = [(number, box) for number, own in enumerate(BOXES.values()) for box in own]
@@ -54,6 +63,10 @@ def voc(boxes, more=""):
     return f"<annotation>{more}<size><width>{WIDTH}</width><height>{HEIGHT}</height></size>{objects}</annotation>"
 
 
+def listing(folder):
+    return "".join(f"{folder}/{name}.jpg\n" for name in BOXES)
+
+
 # Where the images go, the label file of each with its writer, and the other files.
 LAYOUTS = {
     "cvat-coco": ("images/default", None, {"annotations/instances_default.json": coco(ids=(3, 90))}),
@@ -66,12 +79,12 @@ LAYOUTS = {
     "cvat-yolo": (
         "obj_train_data",
         ("obj_train_data/{}.txt", yolo),
-        {"obj.names": "bus\ncar\n", "train.txt": "data/obj_train_data/a_1.jpg"},
+        {"obj.names": "bus\ncar\n", "train.txt": listing("data/obj_train_data")},
     ),
     "ultralytics": (
         "images/train",
         ("labels/train/{}.txt", yolo),
-        {"data.yaml": "names:\n  0: bus\n  1: car\ntrain: train.txt", "train.txt": "data/images/train/a_1.jpg"},
+        {"data.yaml": "names:\n  0: bus\n  1: car\ntrain: train.txt", "train.txt": listing("data/images/train")},
     ),
     "roboflow-yolo": (
         "train/images",

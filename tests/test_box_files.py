@@ -3,7 +3,20 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
-from box_files import BOXES, CLASSES, HEIGHT, LAYOUTS, WIDTH, coco, voc, write, write_cameras, write_layout, yolo
+from box_files import (
+    BOXES,
+    CLASSES,
+    HEIGHT,
+    LAYOUTS,
+    WIDTH,
+    coco,
+    in_pixels,
+    voc,
+    write,
+    write_cameras,
+    write_layout,
+    yolo,
+)
 from helpers import write_images
 from PIL import Image
 
@@ -12,15 +25,6 @@ from adc_gym.data.boxes.box import CROWD, DIFFICULT, Box
 from adc_gym.data.boxes.export import LabelledImage, export_boxes
 from adc_gym.data.boxes.folder import labelled_rows, read_boxes
 from adc_gym.data.boxes.sources import image_sources
-
-
-def in_pixels(data):
-    def pixels(box):
-        sides = box.left * WIDTH, box.top * HEIGHT, (box.right - box.left) * WIDTH, (box.bottom - box.top) * HEIGHT
-        return box.name, *(round(each, 2) for each in sides)
-
-    pairs = zip(data.table.frame.index, data.boxes, strict=True)
-    return {path.split("/")[-1][:-4]: boxes and list(map(pixels, boxes)) for path, boxes in pairs}
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)

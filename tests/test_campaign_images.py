@@ -154,10 +154,9 @@ def test_a_round_through_cvat_trains_a_detector(tmp_path):
     campaign.export("labels", tmp_path / "out", format="yolo")
     exported = read_boxes(tmp_path / "out")
     for path, boxes in zip(exported.table.frame.index, exported.boxes, strict=True):
-        assert all(
-            np.allclose([box.left * 64, box.top * 64], truth[path.replace("train/", "")][:2], atol=0.01)
-            for box in boxes
-        )
+        with Image.open(tmp_path / "out" / path) as image:
+            square = image.convert("L").point(lambda shade: shade == 255).getbbox()
+        assert all(np.allclose(np.multiply(box[1:5], 64), square, atol=0.01) for box in boxes)
     assert sum(map(len, exported.boxes)) == 10
 
 

@@ -118,8 +118,9 @@ def test_the_command_learns_exports_and_predicts(adc, tmp_path):
     assert pd.read_csv("r/results.csv")["worst"][0] > 0.3
     run = tmp_path / "r/runs/default-budget20-seed0"
     exported = read_boxes(run / "yolo").table.frame
-    bought = {name.replace("images/", "images/train/") for name in pd.read_csv(run / "collected.csv")["id"]}
-    assert set(exported["image"][exported["split"] == "train"]) == bought and len(exported) == 26
+    bought = {Path("cameras", name).read_bytes() for name in pd.read_csv(run / "collected.csv")["id"]}
+    trained = {(run / "yolo" / name).read_bytes() for name in exported["image"][exported["split"] == "train"]}
+    assert trained == bought and len(exported) == 26
     found = adc_gym.load_model(run).detect(list(Path("cameras/images/north").iterdir()), 0).groupby("image").first()
     true = torch.tensor([boxes[name.removeprefix("cameras/")] for name in found.index])
     overlaps = overlap(torch.tensor(found.iloc[:, 2:].to_numpy()), box_convert(true, "xywh", "xyxy"))

@@ -251,6 +251,11 @@ def test_speed_sources(run):
         assert re.search(rf"^{row} +\d", printed, re.MULTILINE)
 
 
+def test_checks_box_exports(run):
+    """supervision and Datumaro are no dependencies, so tests/test_box_tools.py holds what they need."""
+    assert run("--readers pycocotools") == "pycocotools, coco: 18 images and 24 boxes agree\n"
+
+
 def test_checks_campaign_labeller(run):
     printed = run(f"--budget 12 --batches 2 --updates 2 {ONE_SEED}")
     assert re.search(rf"Campaign\n +worst +mean +labels\nmean +{SCORE} +{SCORE} +1[012]\.0", printed)

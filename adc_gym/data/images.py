@@ -3,7 +3,7 @@
 import io
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -86,8 +86,10 @@ class ImageColumn:
     def open(self, row: int) -> Iterator[Image.Image]:
         source = self.source(row)
         try:
-            with source.copy() if isinstance(source, Image.Image) else Image.open(source) as image:
-                yield image
+            with ExitStack() as stack:
+                # Given a path, Pillow before 13 garbles a rotated TIFF that is not compressed.
+                file = stack.enter_context(Path(source).open("rb")) if isinstance(source, str) else source
+                yield stack.enter_context(file.copy() if isinstance(file, Image.Image) else Image.open(file))
         except _UNREADABLE as error:
             place = source if isinstance(source, str) else self._table.place(self._name, row)
             raise InputError(f"{place}: not a readable image ({error})") from error
@@ -116,7 +118,7 @@ def list_files(root: Path, suffixes: tuple[str, ...]) -> list[str]:
     """Sorted relative paths. Hidden files and other kinds of file are passed over."""
     paths: list[str] = []
     num_images = 0
-    for folder, folders, files in os.walk(root, followlinks=True):
+    for folder, folders, files in _walk(root):
         is_campaign = "campaign.db" in files
         is_comparison = "settings.json" in files and "runs" in folders
         if folder != str(root) and (is_campaign or is_comparison):
@@ -129,6 +131,21 @@ def list_files(root: Path, suffixes: tuple[str, ...]) -> list[str]:
         if num_images > MAX_IMAGES:
             raise InputError(f"{root} holds more than the limit of {MAX_IMAGES:,} images")
     return sorted(paths)
+
+
+def _walk(root: Path) -> Iterator[tuple[str, list[str], list[str]]]:
+    """Like `os.walk`, but through links too. Each folder comes once, under its own name if it has one there."""
+    seen = {str(parent) for parent in root.resolve().parents}
+    starts = [str(root)]
+    for start in starts:
+        for folder, folders, files in os.walk(start):
+            real = os.path.realpath(folder)
+            if real in seen:
+                folders.clear()
+                continue
+            seen.add(real)
+            yield folder, folders, files
+            starts += filter(os.path.islink, sorted(os.path.join(folder, name) for name in folders))
 
 
 def list_images(root: Path) -> list[str]:

@@ -96,7 +96,7 @@ def _named_sources(paths: Sequence[str], root: Path, options: ReadOptions) -> np
     """Images that lie in no folder of their own take the name of the one that was given."""
     if options.source_column or options.id_column:
         raise InputError("a folder has no columns; its sources come from folders, --source-pattern or --source-table")
-    names = np.array(image_sources(paths, options.source_pattern, options.source_table), object)
+    names = np.array(image_sources(paths, options.source_pattern, options.source_table, root), object)
     if options.has_source_rule:
         return names
     return np.where(names == ONLY_SOURCE, root.resolve().name, names)

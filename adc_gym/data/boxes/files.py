@@ -1,11 +1,13 @@
 """The files of an export, and which image a label speaks of."""
 
+import os
 import re
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from posixpath import basename, splitext
+from posixpath import basename, dirname, splitext
 from urllib.parse import unquote
 
 from adc_gym.data.boxes.box import Box
@@ -13,6 +15,7 @@ from adc_gym.data.images import SPLIT_NAMES, SUFFIXES, list_files
 from adc_gym.errors import InputError
 
 _LAYOUT = {"", ".", "..", "annotations", "images", "jpegimages", "labels"}
+_LISTED_SUFFIXES = (*SUFFIXES, ".json", ".labels", ".names", ".txt", ".xml", ".yaml", ".yml")
 
 
 @dataclass
@@ -25,6 +28,8 @@ class Reading:
         splits: `train`, `validation`, `test` or `unused`, where the files say more than the folder names.
         sizes: The width and height that the files state.
         orphans: Labels whose image is missing.
+        unlisted: Labelled images that are no part of the data set, since none of its splits has them.
+        disputed: Images that several people labelled differently.
     """
 
     format: str
@@ -33,6 +38,8 @@ class Reading:
     splits: dict[str, str] = field(default_factory=dict)
     sizes: dict[str, tuple[float, float]] = field(default_factory=dict)
     orphans: list[str] = field(default_factory=list)
+    unlisted: set[str] = field(default_factory=set)
+    disputed: list[str] = field(default_factory=list)
 
     def add(self, image: str, boxes: list[Box], label: Path) -> None:
         if image in self.boxes:
@@ -51,6 +58,12 @@ def lies_in(path: str, folder: str) -> bool:
     return key(path)[: len(start)] == start
 
 
+def swap_folder(path: str, old: str, new: str) -> str:
+    """With the last folder of the name `old` replaced, which is how YOLO finds an image's label."""
+    before, found, after = f"/{path}/".rpartition(f"/{old}/")
+    return f"{before}/{new}/{after}"[1:-1] if found else path
+
+
 def split_named(name: str) -> str | None:
     """The split in a name such as `valid`, `train2017` or `obj_Train_data`. A camera may be called `pool` or `dev`."""
     match = re.fullmatch(r"(?:obj_)?(?!pool|dev)([a-z]+)(?:20\d\d|_data)?", name.lower())
@@ -65,12 +78,21 @@ def as_uploaded(name: str) -> str:
 
 
 class Files:
-    """Everything below a root, by relative path."""
+    """Everything below a root, or below `only` some of its folders, by relative path."""
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, only: Collection[Path] = ()) -> None:
         self.root = root
-        self.all = list_files(root, (*SUFFIXES, ".json", ".labels", ".names", ".txt", ".xml", ".yaml", ".yml"))
-        self.images = self.ending(*SUFFIXES)
+        paths = set()
+        for folder in only or [root]:
+            prefix = "".join(f"{part}/" for part in folder.relative_to(root).parts)
+            paths |= {prefix + path for path in list_files(folder, _LISTED_SUFFIXES)}
+        self.all = sorted(paths)
+        # A panoptic file keeps its masks in a folder of its own name.
+        masks = {splitext(basename(path))[0] for path in self.ending(".json") if basename(path).startswith("panoptic")}
+        self.images = [
+            path for path in self.ending(*SUFFIXES) if not (path.endswith(".png") and basename(dirname(path)) in masks)
+        ]
+        self._real_folders: dict[str, str] = {}
 
     def ending(self, *suffixes: str) -> list[str]:
         return [path for path in self.all if path.lower().endswith(suffixes)]
@@ -85,6 +107,8 @@ class Files:
     def owner(self, label: str) -> str | None:
         """That image, or for a label in no folder of its own, the only one of its name anywhere."""
         image = self.beside(label)
+        if not image:  # Its folder of images may be a link, which is listed under the name of its target.
+            image = _only(self._with_real_stem(swap_folder(label, "labels", "images")), self.root / label)
         if image or len(key(label)) > 1:
             return image
         stem = splitext(basename(as_uploaded(label)))[0]
@@ -103,6 +127,34 @@ class Files:
         parts = key(name)
         named = self._by_name.get(parts[-1], []) if parts else []
         return [path for path in named if _end_alike(key(path), parts)]
+
+    def images_at(self, place: Path) -> list[str]:
+        """The image at an absolute path, or those below it, under whichever name links have them listed."""
+        if not place.is_dir():
+            return [image for image in self._with_real_stem(place.as_posix()) if basename(image) == place.name]
+        inside = tuple(os.path.join(path, "") for path in (place, place.resolve()))
+        folders = {
+            folder
+            for folder in set(map(dirname, self.images))
+            for path in (os.path.abspath(self.root / folder), self._real_folder(folder))
+            if os.path.join(path, "").startswith(inside)
+        }
+        return [image for image in self.images if dirname(image) in folders]
+
+    def _real_folder(self, folder: str) -> str:
+        if folder not in self._real_folders:
+            self._real_folders[folder] = os.path.realpath(self.root / folder)
+        return self._real_folders[folder]
+
+    def _real_stem(self, path: str) -> tuple[str, str]:
+        return self._real_folder(dirname(path)), splitext(basename(path))[0]
+
+    def _with_real_stem(self, path: str) -> list[str]:
+        return self._by_real_stem.get(self._real_stem(path), [])
+
+    @cached_property
+    def _by_real_stem(self) -> dict[object, list[str]]:
+        return self._grouped([self._real_stem(path) for path in self.images])
 
     @cached_property
     def _by_stem(self) -> dict[object, list[str]]:

@@ -43,15 +43,13 @@ def read_boxes(data: str | Path, *, required: bool = False) -> Annotated | None:
             raise InputError(f"detection data is a folder, a COCO .json or a YOLO .yaml file, and {path} is none")
         return None
     if is_annotation_file:
-        folder = path.absolute().parent
-        files = Files(folder.parent if folder.name.lower() == "annotations" else folder)
-        found = _read_file(files, path.absolute().relative_to(files.root).as_posix())
+        files, found = _read_file(path.absolute())
     else:
         files = Files(path)
         found = _read_folder(files)
     if found.format == "unlabelled" and not required:
         return None
-    if not files.images or (found.orphans and not found.boxes):
+    if len(files.images) == len(found.unlisted) or (found.orphans and not found.boxes):
         wanted = f", such as the one for {found.orphans[0]}" if found.orphans else ""
         raise InputError(f"the images are missing from {files.root}{wanted}")
     _check_orientation(files.root, found)
@@ -63,11 +61,12 @@ def _check_file_size(path: Path) -> None:
         raise InputError(f"{path} is over the limit of 1 GB for annotation files; split it")
 
 
-def _read_file(files: Files, path: str) -> Reading:
-    _check_file_size(files.root / path)
-    if path.lower().endswith(".json"):
-        return coco.read(files, [path])
-    return yolo.read(files, yolo.find(files), path)
+def _read_file(path: Path) -> tuple[Files, Reading]:
+    _check_file_size(path)
+    if path.suffix.lower() != ".json":
+        return yolo.read_described(path)
+    files = Files(path.parent.parent if path.parent.name.lower() == "annotations" else path.parent)
+    return files, coco.read(files, [path.relative_to(files.root).as_posix()])
 
 
 def _read_folder(files: Files) -> Reading:
@@ -98,8 +97,9 @@ def _check_orientation(root: Path, found: Reading) -> None:
     for image, (width, height) in list(found.sizes.items())[::stride]:
         if width != height and upright_size(root / image) == (height, width):
             raise InputError(
-                f"{root / image} is {height:g} x {width:g} when turned upright by its EXIF tag, but its boxes are for "
-                f"{width:g} x {height:g}; remove the tag, or export again with auto-orientation"
+                f"{root / image} is {height:g} x {width:g} when turned upright by its EXIF tag, but its label states "
+                f"{width:g} x {height:g}. If the boxes were drawn on the upright image, swap the label's width and "
+                "height; if on the image lying on its side, remove the tag"
             )
 
 
@@ -120,10 +120,19 @@ def _gathered(files: Files, found: Reading) -> Annotated:
         notes.append(f"Left out: {count} boxes with no area inside their image, first in {cut[0]}")
     if found.orphans:
         notes.append(f"Left out: {len(found.orphans)} labels whose image is missing, first {found.orphans[0]}")
+    if found.unlisted:
+        notes.append(
+            f"Left out: {len(found.unlisted)} labelled images that no split lists, first {min(found.unlisted)}"
+        )
+    if found.disputed:
+        notes.append(
+            f"Labellers disagree on {len(found.disputed)} images, first {found.disputed[0]}; the newest counts"
+        )
+    images = [image for image in files.images if image not in found.unlisted]
     seen = sorted({box.name for boxes in kept.values() for box in boxes}, key=natural_order)
-    splits = [found.splits.get(image) or _split_of_folder(image) for image in files.images]
-    frame = pd.DataFrame({"image": files.images, "split": splits}, index=files.images)
-    boxes = [kept.get(image) for image in files.images]
+    splits = [found.splits.get(image) or _split_of_folder(image) for image in images]
+    frame = pd.DataFrame({"image": images, "split": splits}, index=images)
+    boxes = [kept.get(image) for image in images]
     classes = list(dict.fromkeys(found.classes + seen))
     return Annotated(found.format, Table(frame, str(files.root), files.root), boxes, classes, notes)
 

@@ -11,16 +11,36 @@ from adc_gym.data.boxes.files import key, split_named
 from adc_gym.data.cells import to_text
 from adc_gym.data.tables import listed, read_table
 from adc_gym.errors import InputError
+from adc_gym.spreadsheet import as_text
 
 ONLY_SOURCE = "all"
+EXPORTED_SOURCES = "sources.csv"
+_EXPORTED_HEADER = re.compile(rb"\W*image\W+source\b")
 
 
-def image_sources(paths: Sequence[str], pattern: str | None, table: str | Path | pd.DataFrame | None) -> list[str]:
-    """With both a pattern and a table, the table groups what the pattern finds."""
+def image_sources(
+    paths: Sequence[str], pattern: str | None, table: str | Path | pd.DataFrame | None, root: Path | None = None
+) -> list[str]:
+    """With both a pattern and a table, the table groups what the pattern finds.
+
+    Args:
+        root: The folder that the paths start from. Without a pattern or a table, our exports in it keep their sources.
+    """
     if pattern is None and table is None:
-        return [_folder(path) for path in paths]
+        exported = _exported_sources(paths, root) if root else {}
+        return [exported.get(key(path)) or _folder(path) for path in paths]
     found = list(paths) if pattern is None else _matches(paths, pattern)
     return found if table is None else _looked_up(found, table)
+
+
+def _exported_sources(paths: Sequence[str], root: Path) -> dict[tuple[str, ...], str]:
+    """By the key of each path. An export has its table beside `images`, and another file of that name is not read."""
+    sources = {}
+    for folder in {f"/{path}".rpartition("/images/")[0][1:] for path in paths}:
+        file = root / folder / EXPORTED_SOURCES
+        if file.is_file() and _EXPORTED_HEADER.match(file.read_bytes()):
+            sources |= {key(folder) + name: source for name, source in _read_sources(file).items()}
+    return sources
 
 
 def _folder(path: str) -> str:
@@ -45,21 +65,29 @@ def _matches(paths: Sequence[str], pattern: str) -> list[str]:
     return found
 
 
-def _looked_up(names: Sequence[str], data: str | Path | pd.DataFrame) -> list[str]:
+def _read_sources(data: str | Path | pd.DataFrame) -> dict[tuple[str, ...], str]:
+    """By the key of each listed name."""
     table = read_table(data, ["image", "source"])
     image_cells = to_text(table.column("image")).fillna("")
     source_cells = to_text(table.column("source")).fillna("")
     sources: dict[tuple[str, ...], str] = {}
-    for row, (name, source) in enumerate(zip(image_cells, source_cells, strict=True)):
+    for row, (name, cell) in enumerate(zip(image_cells, source_cells, strict=True)):
+        source = cell[1:] if cell and as_text(cell[1:]) == cell else cell  # Without our guard against formulas.
         if not source:
             continue
         earlier = sources.setdefault(key(name), source)
         if earlier != source:
             raise InputError(f"{table.place('source', row)}: {name!r} is already in {earlier!r}")
+    return sources
+
+
+def _looked_up(names: Sequence[str], data: str | Path | pd.DataFrame) -> list[str]:
+    sources = _read_sources(data)
     found = {name: _source_of(name, sources) for name in dict.fromkeys(names)}
     missing = [name for name, source in found.items() if not source]
     if missing:
-        raise InputError(f"{table.name} gives no source for {listed(missing, 3)}")
+        table = "the source table" if isinstance(data, pd.DataFrame) else data
+        raise InputError(f"{table} gives no source for {listed(missing, 3)}")
     return [found[name] for name in names]
 
 

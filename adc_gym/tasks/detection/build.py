@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from adc_gym.data.boxes.box import BoxRows
+from adc_gym.data.boxes.copies import first_copies
 from adc_gym.data.boxes.folder import Annotated, labelled_rows, read_boxes
 from adc_gym.data.boxes.sources import image_sources
 from adc_gym.data.cells import to_codes
@@ -76,8 +77,8 @@ def task_from_boxes(
         tables.append(part.table.rows(rows))
         boxes.append([part.boxes[row] or [] for row in np.flatnonzero(rows)])
     classes = tuple(dict.fromkeys(name for part in parts for name in part.classes))
-    paths = [path for table in tables for path in table.frame.index]
-    codes, names = to_codes(pd.Series(image_sources(paths, source_pattern, source_table)))
+    named = [image_sources(list(table.frame.index), source_pattern, source_table, table.folder) for table in tables]
+    codes, names = to_codes(pd.Series([name for own in named for name in own]))
     if len(names) == 1:
         notes.append("There is one source; name several with --source-pattern or --source-table")
 
@@ -95,12 +96,25 @@ def task_from_boxes(
     if len(test):
         chosen.refuse_test_share()
     else:
-        pool, test = chosen.hold_out(pool)
+        pool, test = _hold_out(chosen, pool, tables[0], notes)
     if len(test) and not any(boxes[-1][id] for id in test.ids):
         raise InputError(f"none of the {len(test)} test images has a box, so they cannot measure a detector")
     return detection_task(
         chosen, tables[0], pool, test, names, Detection(classes=classes), encoder, CAMERA_SCHEDULE, notes
     )
+
+
+def _hold_out(options: TaskOptions, items: Split, table: Table, notes: list[str]) -> tuple[Split, Split]:
+    """Copies of an image go to the side of the first, so that no test image is for sale under another name."""
+    firsts = first_copies([table.folder / path for path in table.frame.index[items.ids]])
+    is_first = firsts == np.arange(len(items))
+    _, test = options.hold_out(items.subset(is_first))
+    if not is_first.all():
+        if not len(test):
+            raise InputError(f"the images of each source in {table.name} are copies of one, so none can be held out")
+        notes.append(f"Kept on the same side of the split as their original: {(~is_first).sum()} copies of images")
+    is_held = np.isin(items.ids[firsts], test.ids)
+    return items.subset(~is_held), items.subset(is_held)
 
 
 def _with_names(test: Annotated, classes: list[str]) -> Annotated:
