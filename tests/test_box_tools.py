@@ -14,6 +14,7 @@ from adc_gym import Campaign, InputError, task_from_boxes
 from adc_gym.data.boxes.box import CROWD, ORDINARY, Box
 from adc_gym.data.boxes.export import LabelledImage, export_boxes
 from adc_gym.data.boxes.folder import read_boxes
+from adc_gym.data.boxes.sources import image_sources
 from adc_gym.data.encoders import square_images
 from adc_gym.data.images import upright_size
 
@@ -286,6 +287,15 @@ def test_an_export_keeps_its_sources(tmp_path, form, file):
     shutil.rmtree(tmp_path / "in")
     task = task_from_boxes((out / file).resolve())
     assert dict(zip(task.source_names, task.sizes.tolist(), strict=True)) == {"=north": 1, "007": 2, "NA": 1}
+
+
+@pytest.mark.parametrize(
+    "text, source",
+    [("Cameras\nSource;Image\nnorth;a_1.jpg\n", "north"), ("source,image licence\nweb,free\n", "all"), ("", "all")],
+)
+def test_the_table_of_sources_may_be_saved_again_or_be_something_else(tmp_path, text, source):
+    write(write_layout(tmp_path, "label-studio-yolo") / "sources.csv", text)
+    assert image_sources(["images/a_1.jpg"], None, None, tmp_path) == [source]
 
 
 def test_a_campaigns_export_starts_another_with_the_same_sources(tmp_path):

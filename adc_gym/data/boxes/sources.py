@@ -9,13 +9,13 @@ import pandas as pd
 
 from adc_gym.data.boxes.files import key, split_named
 from adc_gym.data.cells import to_text
-from adc_gym.data.tables import listed, read_table
+from adc_gym.data.tables import Table, listed, read_table
 from adc_gym.errors import InputError
 from adc_gym.spreadsheet import as_text
 
 ONLY_SOURCE = "all"
 EXPORTED_SOURCES = "sources.csv"
-_EXPORTED_HEADER = re.compile(rb"\W*image\W+source\b")
+_COLUMNS = ("image", "source")
 
 
 def image_sources(
@@ -38,8 +38,10 @@ def _exported_sources(paths: Sequence[str], root: Path) -> dict[tuple[str, ...],
     sources = {}
     for folder in {f"/{path}".rpartition("/images/")[0][1:] for path in paths}:
         file = root / folder / EXPORTED_SOURCES
-        if file.is_file() and _EXPORTED_HEADER.match(file.read_bytes()):
-            sources |= {key(folder) + name: source for name, source in _read_sources(file).items()}
+        if file.is_file() and all(name.encode() in file.read_bytes().lower() for name in _COLUMNS):
+            table = read_table(file, _COLUMNS)
+            if set(_COLUMNS) <= set(table.frame.columns):
+                sources |= {key(folder) + name: source for name, source in _listed_sources(table).items()}
     return sources
 
 
@@ -65,9 +67,8 @@ def _matches(paths: Sequence[str], pattern: str) -> list[str]:
     return found
 
 
-def _read_sources(data: str | Path | pd.DataFrame) -> dict[tuple[str, ...], str]:
+def _listed_sources(table: Table) -> dict[tuple[str, ...], str]:
     """By the key of each listed name."""
-    table = read_table(data, ["image", "source"])
     image_cells = to_text(table.column("image")).fillna("")
     source_cells = to_text(table.column("source")).fillna("")
     sources: dict[tuple[str, ...], str] = {}
@@ -82,12 +83,12 @@ def _read_sources(data: str | Path | pd.DataFrame) -> dict[tuple[str, ...], str]
 
 
 def _looked_up(names: Sequence[str], data: str | Path | pd.DataFrame) -> list[str]:
-    sources = _read_sources(data)
+    table = read_table(data, _COLUMNS)
+    sources = _listed_sources(table)
     found = {name: _source_of(name, sources) for name in dict.fromkeys(names)}
     missing = [name for name, source in found.items() if not source]
     if missing:
-        table = "the source table" if isinstance(data, pd.DataFrame) else data
-        raise InputError(f"{table} gives no source for {listed(missing, 3)}")
+        raise InputError(f"{table.name} gives no source for {listed(missing, 3)}")
     return [found[name] for name in names]
 
 
