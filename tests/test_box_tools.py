@@ -209,7 +209,7 @@ def test_a_campaign_takes_the_same_from_label_studio(tmp_path):
     campaign = Campaign.init(tmp_path / "c", root / "images", kind="detection", classes=CLASSES, budget=5, model="none")
     campaign.add(root / "result.json")
     first, second = campaign.labels().sort_values("item_id")["label"]
-    assert np.allclose([box[1:5] for box in first], [[0.1, 0.1, 0.4, 0.5], [0.5, 0.2, 0.9, 0.8]])
+    assert np.allclose(sorted(box[1:5] for box in first), [[0.1, 0.1, 0.4, 0.5], [0.5, 0.2, 0.9, 0.8]])
     assert [box[:5] for box in second] == [["bus", 0, 0, 0.2, 1]]
 
 

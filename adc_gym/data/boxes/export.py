@@ -88,7 +88,8 @@ def _copy(file: Path, target: Path) -> None:
                 return
             upright = ImageOps.exif_transpose(image)
             upright = upright.convert(_PORTABLE_MODES.get(upright.mode, upright.mode))
-            upright.save(target, **({"quality": _QUALITY} if target.suffix.lower() in _LOSSY_SUFFIXES else {}))
+            options: dict[str, Any] = {"quality": _QUALITY} if target.suffix.lower() in _LOSSY_SUFFIXES else {}
+            upright.save(target, **options)
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         raise InputError(f"{file} could not be exported ({error})") from error
 

@@ -35,7 +35,7 @@ def image_sources(
 
 def _exported_sources(paths: Sequence[str], root: Path) -> dict[tuple[str, ...], str]:
     """By the key of each path. An export has its table beside `images`, and another file of that name is not read."""
-    sources = {}
+    sources: dict[tuple[str, ...], str] = {}
     for folder in {f"/{path}".rpartition("/images/")[0][1:] for path in paths}:
         file = root / folder / EXPORTED_SOURCES
         if file.is_file() and all(name.encode() in file.read_bytes().lower() for name in _COLUMNS):
