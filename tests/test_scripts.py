@@ -139,6 +139,17 @@ def test_benchmarks_evaluate_ppo(run):
     assert set(results("ppo-transfer")["agent"]) == {"equal", "ucb", "optimistic", "ppo"}
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning:pycocotools")
+def test_benchmarks_detection(run, untrained_timm):
+    options = f"traffic --image-size 64 --budget 6 {ONE_SEED}"
+    printed = run(f"{options} --agents equal --updates 8")
+    ours, theirs = re.search(r"ours and pycocotools: (\S+) (\S+)", printed).groups()
+    assert float(ours) > 0
+    assert float(ours) == pytest.approx(float(theirs), abs=0.01)
+    run(f"{options} --pool --updates 1")
+    assert results("traffic/pool")[["agent", "labels"]].to_numpy().tolist() == [["box-entropy", 6]]
+
+
 def test_benchmarks_headline_plot(run):
     rows = [
         {"task": "pacs", "method": method, "budget": budget, "seed": seed, "worst": budget / 300 + seed / 50}
