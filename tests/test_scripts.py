@@ -264,7 +264,9 @@ def test_checks_campaign_labeller(run):
 def test_checks_campaign_safety(run):
     """Without --small-disk, which needs a file system of its own."""
     printed = run("--kills 3 --races 1 --items 1200")
-    assert re.fullmatch(r" +1 add killed .*\n +1 killed in the migration.*\n +1 next killed .*\n +3 two at once\n", printed)
+    assert re.fullmatch(
+        r" +1 add killed .*\n +1 killed in the migration.*\n +1 next killed .*\n +3 two at once\n", printed
+    )
 
 
 def test_checks_label_studio_round_trip(run, monkeypatch):

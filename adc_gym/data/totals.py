@@ -53,7 +53,7 @@ def _sums(labels: np.ndarray, named: np.ndarray, footers: np.ndarray) -> np.ndar
     """The named rows that sum up those since the one before, and the last row if it sums up all."""
     sums = np.zeros(len(labels), bool)
     start = 0
-    for row in np.flatnonzero(named):
+    for row in np.flatnonzero(named).tolist():
         sums[row] = _is_sum(labels[row], labels[start:row])
         start = row + 1
     above = labels[:-1][~(sums | footers)[:-1]]
