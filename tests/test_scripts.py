@@ -244,9 +244,9 @@ def test_speed_episode(run, agent):
 
 
 def test_speed_loading(run):
-    printed = run("--rows 1000 --images 400")
+    printed = run("--rows 1000 --columns 30 --images 400")
     sizes = re.findall(rf"(.*): {USAGE}", printed)
-    assert sizes == ["100 rows.csv", "1,000 rows.csv", "40 images", "400 images"]
+    assert sizes == ["100 rows.csv", "1,000 rows.csv", "3 columns.csv", "30 columns.csv", "40 images", "400 images"]
 
 
 def test_speed_pickers(run):
@@ -279,8 +279,10 @@ def test_checks_campaign_labeller(run):
 @pytest.mark.filterwarnings("ignore:This process .* is multi-threaded")
 def test_checks_campaign_safety(run):
     """Without --small-disk, which needs a file system of its own."""
-    printed = run("--kills 2 --races 1 --items 1200")
-    assert re.fullmatch(r" +1 add killed .*\n +1 next killed .*\n +3 two at once\n", printed)
+    printed = run("--kills 3 --races 1 --items 1200")
+    assert re.fullmatch(
+        r" +1 add killed .*\n +1 killed in the migration.*\n +1 next killed .*\n +3 two at once\n", printed
+    )
 
 
 def test_checks_label_studio_round_trip(run, monkeypatch):

@@ -14,9 +14,12 @@ from adc_gym.data.encoders import (
     encoder_from_json,
     encoder_to_json,
     fit_encoder,
+    shrinking,
     square_images,
+    typical_size,
 )
 from adc_gym.data.roles import is_perceptual
+from adc_gym.data.spelling import find_values
 from adc_gym.data.tables import Table
 from adc_gym.errors import InputError
 from adc_gym.learners.training import SAMPLING_PICKERS
@@ -31,10 +34,10 @@ def with_encoder(pool: Pool, image_size: int | None) -> Pool:
     if "categories" in setup.encoder:
         kinds = dict.fromkeys(setup.encoder["categories"], "categorical")
         found = TableEncoder.fit(pool.table, rows, kinds, None).categories
-        joined = {
-            name: list(dict.fromkeys(old + found[name]))[:MAX_CATEGORIES]
-            for name, old in setup.encoder["categories"].items()
-        }
+        joined = {}
+        for name, old in setup.encoder["categories"].items():
+            new = [value for value, place in zip(found[name], find_values(found[name], old), strict=True) if place < 0]
+            joined[name] = (old + new)[:MAX_CATEGORIES]
         encoder = setup.encoder | {"categories": joined}
     elif setup.encoder:
         encoder = setup.encoder
@@ -57,6 +60,14 @@ def with_defaults(setup: Setup, table: Table, picker: str | None, image_size: in
     if setup.metric is None and setup.kind == "classification":
         setup = replace(setup, metric=UNDECIDED)
     return for_model(setup, table, image_size, device)
+
+
+def shrinking_notes(pool: Pool) -> list[str]:
+    column = pool.setup.image_column
+    if column is None or pool.setup.kind == "detection" or pool.setup.model == "none":
+        return []
+    size = typical_size(pool.table, column).astype(int).tolist()
+    return shrinking(size, encoder_from_json(pool.setup.encoder))
 
 
 def for_model(setup: Setup, table: Table, image_size: int | None, device: str | None) -> Setup:

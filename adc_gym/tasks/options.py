@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -25,7 +26,7 @@ class TaskOptions:
     """docs/data.md has the rules.
 
     Attributes:
-        kind: `classification` or `regression`; by default it follows from the labels.
+        kind: `classification`, `multi-label` or `regression`; by default it follows from the labels.
         model: A built-in name, a pretrained backbone, a scikit-learn estimator, a `Learner` class, a module to copy, a
             factory of modules, or `module:attribute` for any of the last four. A factory is given `num_inputs`,
             `input_shape` and `num_outputs` if it has such parameters.
@@ -50,7 +51,7 @@ class TaskOptions:
 
     def __post_init__(self) -> None:
         if self.kind is not None:
-            require_choice("kind", self.kind, ["classification", "regression", "detection"])
+            require_choice("kind", self.kind, ["classification", "multi-label", "regression", "detection"])
         if self.test_share is not None and not 0 < self.test_share < 1:
             raise InputError(f"test_share must lie between 0 and 1, not {self.test_share}")
         if self.metric is not None and self.score is not None:
@@ -84,10 +85,10 @@ class TaskOptions:
         if self.test_share is not None:
             raise InputError("test_share is for data without a test split, and this has one")
 
-    def hold_out(self, items: Split) -> tuple[Split, Split]:
+    def hold_out(self, items: Split, groups: np.ndarray | None = None) -> tuple[Split, Split]:
         if self.test_share:
-            return items.hold_out(self.test_share)
-        return items.hold_out(_USUAL_TEST_SHARE, most=_MOST_TEST_ITEMS)
+            return items.hold_out(self.test_share, groups=groups)
+        return items.hold_out(_USUAL_TEST_SHARE, most=_MOST_TEST_ITEMS, groups=groups)
 
 
 def as_estimator(model: Any) -> Any:

@@ -13,10 +13,15 @@ from adc_gym.campaign.labels import Classes, column_labels, distinct_classes, is
 from adc_gym.data.boxes.files import split_named
 from adc_gym.data.boxes.folder import Annotated, read_boxes
 from adc_gym.data.boxes.sources import ONLY_SOURCE, image_sources
-from adc_gym.data.columns import column_kinds
-from adc_gym.data.images import list_images
+from adc_gym.data.cells import to_known_codes, to_text
+from adc_gym.data.columns import column_kinds, sampled_rows
+from adc_gym.data.giveaways import without_restatements
+from adc_gym.data.images import is_image_folder, list_images
+from adc_gym.data.label_columns import with_lists_as_text
+from adc_gym.data.label_values import marked_unlabelled
 from adc_gym.data.roles import HELD_OUT, Roles, is_perceptual, sources_of, targets_of
 from adc_gym.data.tables import Data, Table, listed
+from adc_gym.data.totals import without_totals
 from adc_gym.errors import InputError
 
 SHARED = "shared"  # The campaign's own copies of images, for labelling tools.
@@ -57,6 +62,7 @@ class Pool:
     Attributes:
         table: Without the labels. Images in a folder are the column `image`.
         setup: With the kind, the classes and the columns filled in where they were open.
+        test: The items that came with these and are marked as validation or test.
     """
 
     table: Table
@@ -65,21 +71,30 @@ class Pool:
     setup: Setup
     is_folder: bool
     notes: list[str] = field(default_factory=list)
+    test: "Pool | None" = None
+
+    def rows(self, keep: np.ndarray) -> "Pool":
+        labels = [label for label, is_kept in zip(self.labels, keep.tolist(), strict=True) if is_kept]
+        return replace(self, table=self.table.rows(keep), sources=self.sources[keep], labels=labels)
 
 
-def read_pool(data: Data, setup: Setup, options: ReadOptions, campaign: Path) -> Pool:
+def read_pool(data: Data, setup: Setup, options: ReadOptions, campaign: Path, *, as_test: bool = False) -> Pool:
+    """`as_test` gives the items that are marked as validation or test, or all if none is."""
     path = None if isinstance(data, pd.DataFrame) else Path(data).expanduser()
     boxes = read_boxes(path, required=bool(setup.kind)) if path and setup.kind in ("", "detection") else None
     if boxes:
         pool, held = _from_boxes(boxes, setup, options)
     elif setup.kind == "detection":
         raise InputError("detection needs a folder of images, not a DataFrame")
-    elif path and path.is_dir():
+    elif path and is_image_folder(path):
         pool, held = _from_folder(path, setup, options)
     else:
         pool, held = _from_table(data, setup, options)
-    if held.any():
-        pool.notes.append(f"Left out: {held.sum()} items marked as validation or test")
+    if options.source:
+        pool = replace(pool, sources=np.full(len(held), options.source.strip(), object))
+    if as_test:
+        return pool.rows(held) if held.any() else pool
+    test = pool.rows(held) if held.any() else None
     if pool.is_folder:
         root = pool.table.folder.resolve()
         copies = (campaign / SHARED).resolve()
@@ -87,9 +102,7 @@ def read_pool(data: Data, setup: Setup, options: ReadOptions, campaign: Path) ->
             held = held | pool.table.frame.index.str.startswith(f"{copies.relative_to(root).as_posix()}/")
     if held.all():
         raise InputError(f"{pool.table.name} has no items to label")
-    sources = np.full(len(held), options.source.strip(), object) if options.source else pool.sources
-    labels = [label for label, left_out in zip(pool.labels, held.tolist(), strict=True) if not left_out]
-    return replace(pool, table=pool.table.rows(~held), sources=sources[~held], labels=labels)
+    return replace(pool.rows(~held), test=test)
 
 
 def _named_sources(paths: Sequence[str], root: Path, options: ReadOptions) -> np.ndarray:
@@ -127,14 +140,14 @@ def _from_folder(root: Path, setup: Setup, options: ReadOptions) -> tuple[Pool, 
         raise InputError("give --classes, which also tells folders of classes from folders of sources")
     paths = list_images(root)
     classes = Classes(setup.classes)
-    labels: list[str | None] = []
+    labels: list[Any] = []
     paths_without_class = []
     held = []
     ambiguous = not options.source  # Numbered folders could as well be cameras as classes.
     for path in paths:
         *folders, file_name = path.split("/")
         label = classes.find(folders[-1]) if folders and not options.no_labels else None
-        labels.append(label)
+        labels.append([label] if label and setup.kind == "multi-label" else label)
         paths_without_class.append("/".join([*folders[:-1], file_name]) if label else path)
         held.append(split_named(folders[0] if folders else file_name) in HELD_OUT)
         if not (label and len(folders) == 1 and folders[0].isdecimal()):
@@ -155,9 +168,13 @@ def _from_table(data: Data, setup: Setup, options: ReadOptions) -> tuple[Pool, n
         raise InputError("a table's sources come from --source-column")
     roles = Roles(options.label_column, options.source_column, options.split_column)
     id_column = options.id_column or "item_id"
-    others = [id_column, *setup.columns]
-    table = roles.read_table(data, others=others, encoding=options.encoding, decimal=options.decimal)
-    if not setup.columns:  # Later tables may lack what the first one had.
+    table = roles.read_table(
+        data, others=[id_column], inputs=list(setup.columns), encoding=options.encoding, decimal=options.decimal
+    )
+    notes: list[str] = []
+    table = without_totals(table, roles.label, roles.sources, notes)
+    is_first = not setup.columns
+    if is_first:  # Later tables may lack what the first one had.
         for name in filter(None, [options.label_column, options.split_column]):
             table.column(name)  # Raises if it is missing.
         kinds = column_kinds(table, [*roles.columns, id_column], options.columns or {})
@@ -167,14 +184,48 @@ def _from_table(data: Data, setup: Setup, options: ReadOptions) -> tuple[Pool, n
     sources = np.zeros(0, object) if options.source else _source_names(table, roles)
 
     has_labels = roles.label in table.frame and not options.no_labels
+    if has_labels:
+        table = _without_marks(table, roles, setup, notes)
     if has_labels and not setup.classes and setup.kind != "regression":
         setup = _with_classes_found(setup, table, roles)
     setup = replace(setup, kind=setup.kind or "classification")
     labels: list[Any] = [None] * len(table)
     if has_labels:
         labels = column_labels(table, roles.label, setup.kind, setup.classes)
-    without_labels = replace(table, frame=table.frame.drop(columns=roles.label, errors="ignore"))
-    return Pool(without_labels, sources, labels, setup, is_folder=False), roles.held_out_rows(table)
+        if is_first:
+            setup = _without_restatements(setup, table, labels, options.columns or {}, notes)
+    for name, kind in setup.columns.items():
+        if kind == "embedding":  # A campaign stores its cells as text.
+            table = with_lists_as_text(table, name)
+    frame = table.frame.drop(columns=roles.label, errors="ignore")
+    pool = Pool(replace(table, frame=frame), sources, labels, setup, is_folder=False, notes=notes)
+    return pool, roles.held_out_rows(table)
+
+
+def _without_marks(table: Table, roles: Roles, setup: Setup, notes: list[str]) -> Table:
+    """With empty cells where the label is a mark for none, such as -1, and is no class of the campaign's."""
+    column = table.column(roles.label)
+    held_out = np.ones(len(table), bool) if setup.classes else roles.held_out_rows(table)
+    place = f"{table.name}, column {roles.label!r}"
+    marked = marked_unlabelled(column, place, held_out=held_out, is_sure=bool(setup.kind))
+    marked &= to_known_codes(column, setup.classes) < 0
+    if not marked.any():
+        return table
+    notes.append(f"Taken as not yet labelled: {marked.sum()} items with the label {str(column[marked].iloc[0])!r}")
+    return replace(table, frame=table.frame.assign(**{roles.label: to_text(column).mask(marked)}))
+
+
+def _without_restatements(
+    setup: Setup, table: Table, labels: list[Any], given: Mapping[str, str], notes: list[str]
+) -> Setup:
+    rows = np.flatnonzero([isinstance(label, str | float) for label in labels])
+    if not len(rows):
+        return setup
+    rows = rows[sampled_rows(len(rows))]
+    known = np.array([labels[row] for row in rows])
+    targets = known if setup.kind == "regression" else pd.factorize(known)[0]
+    kinds = without_restatements(table.rows(rows), setup.columns, targets, given, notes)
+    return replace(setup, columns={name: kind for name, kind in kinds.items() if kind != "ignore"})
 
 
 def _source_names(table: Table, roles: Roles) -> np.ndarray:
@@ -190,7 +241,8 @@ def _with_classes_found(setup: Setup, table: Table, roles: Roles) -> Setup:
     if not known.any():
         return setup
     perceptual = is_perceptual(setup.columns)
-    _, classes = targets_of([table.rows(known)], roles.label, setup.kind or None, perceptual=perceptual)
+    targets, classes = targets_of([table.rows(known)], roles.label, setup.kind or None, perceptual=perceptual)
     if not classes:
         return replace(setup, kind="regression")
-    return replace(setup, kind="classification", classes=distinct_classes(classes))
+    kind = "classification" if targets.ndim == 1 else "multi-label"
+    return replace(setup, kind=kind, classes=distinct_classes(classes))
