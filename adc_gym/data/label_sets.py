@@ -110,7 +110,7 @@ def decode_rows(rows: np.ndarray, classes: Sequence[Any]) -> np.ndarray:
     """An array that holds a list of classes for each row of truth values."""
     lists = np.empty(len(rows), object)
     for index, row in enumerate(rows):
-        lists[index] = [classes[code] for code in np.flatnonzero(row)]
+        lists[index] = [classes[code] for code in np.flatnonzero(row).tolist()]
     return lists
 
 

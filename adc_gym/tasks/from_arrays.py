@@ -189,7 +189,8 @@ def _from_frames(given: Sequence[_Given], options: TaskOptions, device: str | No
     size = len(frames[0])
     pool = frames[0].assign(label=labels[:size], source=sources[:size])
     test = frames[1].assign(label=labels[size:], source=sources[size:]) if len(frames) > 1 else None
-    keywords = {each.name: getattr(options, each.name) for each in fields(options)} | {"kind": kind}
+    keywords: dict[str, Any] = {each.name: getattr(options, each.name) for each in fields(options)}
+    keywords["kind"] = kind
     return task_from_table(pool, test_data=test, missing_label="", device=device, **keywords)
 
 

@@ -84,7 +84,7 @@ def _input_keys(fields: Mapping[Key, Any], label: Key, options: TaskOptions) -> 
     if isinstance(label, int):  # What follows the label in a tuple says something about the item.
         fields = {key: value for key, value in fields.items() if isinstance(key, str) or key < label} or fields
     parameters = _forward_parameters(options.model) if options.has_own_model else []
-    asked = [key for key in fields if key in parameters]
+    asked: list[Key] = [key for key in fields if key in parameters]
     if asked:
         return asked
     arrays = [key for key, value in fields.items() if not is_single(value) and holds_numbers(value)]
