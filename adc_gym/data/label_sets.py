@@ -33,9 +33,7 @@ def lists_as_text(column: pd.Series, names: Sequence[str] = ()) -> pd.Series:
     """A column's lists as JSON, which is how a text file holds them. With `names`, their entries index those."""
     if not holds_lists(column):
         return column
-    cells = [
-        list_text([names[code] for code in cell] if names else cell) if is_list(cell) else cell for cell in column
-    ]
+    cells = [list_text([names[code] for code in cell] if names else cell) if is_list(cell) else cell for cell in column]
     return pd.Series(cells, column.index, object)
 
 
@@ -112,7 +110,7 @@ def decode_rows(rows: np.ndarray, classes: Sequence[Any]) -> np.ndarray:
     """An array that holds a list of classes for each row of truth values."""
     lists = np.empty(len(rows), object)
     for index, row in enumerate(rows):
-        lists[index] = [classes[code] for code in np.flatnonzero(row)]
+        lists[index] = [classes[code] for code in np.flatnonzero(row).tolist()]
     return lists
 
 
