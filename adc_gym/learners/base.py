@@ -63,10 +63,6 @@ class Predictor(ABC):
         """Logits from several random variants of the model, shape (samples, n, classes)."""
         raise InputError("this picker samples dropout masks, which needs a network; pass --model mlp or cnn")
 
-    def doubts(self, inputs: Tensor) -> Tensor:
-        """For numbers: how large each item's error may be, on any scale. By default all alike."""
-        return torch.ones(len(inputs), device=inputs.device)
-
     def outputs(self, inputs: Tensor, labels: Tensor, *, exact: bool = False) -> Tensor:
         """What losses and scores are computed from. `exact` rules out reduced precision."""
         return self.predict(inputs)

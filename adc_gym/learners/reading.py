@@ -12,7 +12,6 @@ from adc_gym.core.state import Stateful
 from adc_gym.data.split import Split
 from adc_gym.errors import InputError
 from adc_gym.learners.base import Learner, Predictor
-from adc_gym.picking.candidates import margin_doubts
 from adc_gym.tasks.objectives import Objective, WithLogits
 
 TakeInputs = Callable[[np.ndarray], Tensor]
@@ -72,11 +71,6 @@ class ModelCandidates:
     @property
     def has_classes(self) -> bool:
         return isinstance(self._predictor.objective, WithLogits)
-
-    def doubts(self) -> Tensor:
-        if self.has_classes:
-            return margin_doubts(self.probabilities())
-        return torch.cat([self._predictor.doubts(inputs) for inputs in self._inputs()])
 
     def confidences(self) -> Tensor:
         return self._from_outputs(self._predictor.objective.confidences)

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from adc_gym.picking.candidates import Candidates
+from adc_gym.picking.candidates import Candidates, margin_doubts
 
 _UNCERTAIN_PER_PICK = 4
 _MOST_CONSIDERED = 4096
@@ -23,8 +23,9 @@ def make(candidates: Candidates, count: int, rng: np.random.Generator) -> Tensor
     if only_doubtful and not candidates.has_classes:
         return rows[:count]
     features = candidates.features().cpu().nan_to_num(0, 0, 0)
-    weights = candidates.doubts().cpu().nan_to_num(1, 1, 1) if only_doubtful else features.new_ones(len(features))
+    weights = features.new_ones(len(features))
     if only_doubtful:
+        weights = margin_doubts(candidates.probabilities()).cpu().nan_to_num(1, 1, 1)
         rows = rows[weights[rows].argsort(descending=True, stable=True)]
     picks = []
     for start in range(0, count, _PICKS_PER_PASS):

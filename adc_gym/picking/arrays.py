@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from adc_gym.errors import InputError, require_count
-from adc_gym.picking.candidates import Picker, apply_picker, get_picker, margin_doubts
+from adc_gym.picking.candidates import Picker, apply_picker, get_picker
 from adc_gym.tasks.multi_label import closest_call
 
 
@@ -111,9 +111,6 @@ class _Arrays:
     @property
     def has_classes(self) -> bool:
         return "probabilities" in self._arrays
-
-    def doubts(self) -> Tensor:
-        return margin_doubts(self.probabilities()) if self.has_classes else torch.ones(len(self))
 
     def confidences(self) -> Tensor:
         return self._rows("confidences", ~self._labelled)

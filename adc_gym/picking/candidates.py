@@ -22,9 +22,6 @@ class Candidates(Protocol):
     @property
     def has_classes(self) -> bool: ...
 
-    def doubts(self) -> Tensor:
-        """How unsure the model is of each item, on any scale, shape (n,)."""
-
     def confidences(self) -> Tensor:
         """The score of each of an image's detections, padded with 0, shape (n, detections)."""
 

@@ -53,14 +53,6 @@ class Classifier:
         """Log-probabilities; with priors, as if each source held its classes in equal shares."""
         return self.decide(views, self.score(views, self.ensemble(views)))
 
-    def doubt(self, views: Views) -> Tensor:
-        """The chance of an error; with priors, weighted so that its mean over a source is the balanced error."""
-        probabilities = self.predict(views).exp()
-        errors = 1 - probabilities.amax(1)
-        if self.priors is None:
-            return errors
-        return errors / (self.priors.shape[1] * (probabilities * (views.sources @ self.priors)).sum(1))
-
     def decide(self, views: Views, scores: dict[str, Tensor]) -> Tensor:
         """Log-probabilities, given the experts' scores."""
         logits = blend(torch.stack(list(scores.values())), self.weights)

@@ -145,12 +145,6 @@ class Head:
         """What `predict` would say of each training item without its label. Settings and blend saw all labels."""
         return self._leave_one_out
 
-    def doubt(self, inputs: Tensor) -> Tensor:
-        """Each item's expected loss, shape (n,): error, share of the balanced error, or squared error."""
-        if self._model is None:
-            return 1 - self.predict(inputs).exp().amax(1) if self._num_classes else torch.ones(len(inputs))
-        return torch.cat([self._model.doubt(self._preprocess(chunk)) for chunk in inputs.split(PREDICTION_CHUNK_SIZE)])
-
     def features(self, inputs: Tensor) -> Tensor:
         """Vectors for a picker, shape (n, d). They change with each fit."""
         return self._kernel.features(self._preprocess(inputs))

@@ -73,13 +73,10 @@ class HeadLearner(RefittingLearner):
         return self._head.features(self._rows(inputs)).to(self.device)
 
     def predict_with_features(self, inputs: Tensor) -> tuple[Tensor | None, Tensor]:
-        if not self.objective.classes:  # Pickers ask for its doubts, and not for the numbers.
+        if not self.objective.classes:  # No picker asks for numbers.
             return None, self.features(inputs)
         outputs, features = self._head.predict_with_features(self._rows(inputs))
         return self._finished(outputs).to(self.device), features.to(self.device)
-
-    def doubts(self, inputs: Tensor) -> Tensor:
-        return self._head.doubt(self._rows(inputs)).to(self.device)
 
     def leave_one_out(self) -> Tensor | None:
         return self._finished(self._head.leave_one_out()) if self.num_fitted == len(self.collection) else None

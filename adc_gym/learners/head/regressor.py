@@ -1,9 +1,8 @@
-"""Numbers from the ensemble, in the labels' own units, with a local estimate of their error."""
+"""Numbers from the ensemble, in the labels' own units."""
 
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from adc_gym.learners.head.boosting import fit_boosting
@@ -16,7 +15,6 @@ from adc_gym.learners.head.views import Views
 MIN_BOOSTING_LABELS = 100
 BOOSTING_ALLOWANCE = 1.3  # Its held-out errors come from fewer labels, and those of the tuned kernel flatter.
 MIN_SCALE = 1e-12
-DOUBT_NEIGHBOURS = 30
 
 
 @dataclass(frozen=True)
@@ -27,8 +25,6 @@ class Regressor:
         ensemble: Predicts standard scores.
         mean: The labels' mean, shape (outputs,).
         scale: Their standard deviation.
-        points: The labelled items' features.
-        squared_errors: Their leave-one-out errors, in the labels' units squared.
         boosted: On the table and the sources, for a single output.
         boosted_share: Its weight, from 0 to 1.
     """
@@ -36,8 +32,6 @@ class Regressor:
     ensemble: Ensemble
     mean: Tensor
     scale: Tensor
-    points: Tensor
-    squared_errors: Tensor
     boosted: Forest | None = None
     boosted_share: float = 0.0
 
@@ -47,12 +41,6 @@ class Regressor:
         if self.boosted is not None:
             scores = scores.lerp(self.boosted(views.table_and_sources()), self.boosted_share)
         return scores * self.scale + self.mean
-
-    def doubt(self, views: Views) -> Tensor:
-        """The expected squared error: the mean over the nearest labelled items."""
-        distances = torch.cdist(self.ensemble.ridge.kernel.features(views), self.points)
-        nearest = distances.topk(min(DOUBT_NEIGHBOURS, len(self.points)), largest=False).indices
-        return self.squared_errors[nearest].mean(1)
 
 
 def fit_regressor(
@@ -67,9 +55,7 @@ def fit_regressor(
         boosted, votes = fit_boosting(views.table_and_sources(), targets, np.random.default_rng(seed))
         share = min(1.0, BOOSTING_ALLOWANCE * fit_share(votes - held_out, targets - held_out))
         held_out = held_out.lerp(votes, share)
-    predictions = held_out * scale + mean
-    squared_errors = (predictions - labels).square().mean(1)
-    return Regressor(ensemble, mean, scale, kernel.features(views), squared_errors, boosted, share), predictions
+    return Regressor(ensemble, mean, scale, boosted, share), held_out * scale + mean
 
 
 def standardise(labels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
