@@ -139,6 +139,17 @@ def test_benchmarks_evaluate_ppo(run):
     assert set(results("ppo-transfer")["agent"]) == {"equal", "ucb", "optimistic", "ppo"}
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning:pycocotools")
+def test_benchmarks_detection(run, untrained_timm):
+    options = f"traffic --image-size 64 --budget 6 {ONE_SEED}"
+    printed = run(f"{options} --agents equal --updates 8")
+    ours, theirs = re.search(r"ours and pycocotools: (\S+) (\S+)", printed).groups()
+    assert float(ours) > 0
+    assert float(ours) == pytest.approx(float(theirs), abs=0.01)
+    run(f"{options} --pool --updates 1")
+    assert results("traffic/pool")[["agent", "labels"]].to_numpy().tolist() == [["box-entropy", 6]]
+
+
 def test_benchmarks_headline_plot(run):
     rows = [
         {"task": "pacs", "method": method, "budget": budget, "seed": seed, "worst": budget / 300 + seed / 50}
@@ -251,6 +262,11 @@ def test_speed_sources(run):
         assert re.search(rf"^{row} +\d", printed, re.MULTILINE)
 
 
+def test_checks_box_exports(run):
+    """supervision and Datumaro are no dependencies, so tests/test_box_tools.py holds what they need."""
+    assert run("--readers pycocotools") == "pycocotools, coco: 18 images and 24 boxes agree\n"
+
+
 def test_checks_campaign_labeller(run):
     printed = run(f"--budget 12 --batches 2 --updates 2 {ONE_SEED}")
     assert re.search(rf"Campaign\n +worst +mean +labels\nmean +{SCORE} +{SCORE} +1[012]\.0", printed)
@@ -264,8 +280,9 @@ def test_checks_campaign_labeller(run):
 def test_checks_campaign_safety(run):
     """Without --small-disk, which needs a file system of its own."""
     printed = run("--kills 3 --races 1 --items 1200")
-    expected = r" +1 add killed .*\n +1 killed in the migration.*\n +1 next killed .*\n +3 two at once\n"
-    assert re.fullmatch(expected, printed)
+    assert re.fullmatch(
+        r" +1 add killed .*\n +1 killed in the migration.*\n +1 next killed .*\n +3 two at once\n", printed
+    )
 
 
 def test_checks_label_studio_round_trip(run, monkeypatch):
