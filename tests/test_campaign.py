@@ -159,7 +159,7 @@ def test_more_items_sources_and_classes(campaign):
     assert campaign.items()["item_id"][:600].tolist() == before and batch.counts["new"] >= 10
     assert campaign.add(batch.items.assign(label="tram")).training_error is None
     assert campaign.model().classes == ["bus", "car", "tram"]
-    assert campaign.status().sources[2]["score"] == 0
+    assert campaign.status().sources[2]["score"] > 0.7  # The new model has learnt that they are trams.
 
 
 def test_labels_that_the_pool_has_are_charged_and_scored_out_of_sample(tmp_path):
@@ -169,27 +169,10 @@ def test_labels_that_the_pool_has_are_charged_and_scored_out_of_sample(tmp_path)
     status = start(tmp_path / "c", data, classes=None, updates=200).status()
     easy, hard = status.sources
     assert status.spent == 200 and easy["unlabelled"] + hard["unlabelled"] == 350
-    assert easy["low"] > 0.9 and 0.4 < hard["low"] < hard["score"] < hard["high"] < 0.8 and "half" in status.notes[0]
+    assert easy["score"] > 0.9 and 0.4 < hard["low"] < hard["score"] < hard["high"] < 0.8
     with pytest.raises(InputError, match="over the budget"):
         start(tmp_path / "d", data, budget=100)
     assert start(tmp_path / "d", data).status().left == 100
-
-
-def test_scores_are_those_of_the_model_before_the_batch(campaign):
-    campaign.set(picker="random", agent="equal")
-    campaign.add(answered(campaign.next(60)))
-    model, batch = campaign.model(), answered(campaign.next(80))
-    campaign.add(batch[:50])
-    campaign.add(batch[50:])  # Late, when the model has moved on.
-    right = pd.Series(model.predict(batch) == batch["label"]).groupby(batch["source"])
-    status = campaign.status()
-    for source in status.sources:
-        assert (source["score"], source["items"], source["model_labels"]) == (
-            pytest.approx(right.mean()[source["source"]]),
-            right.size()[source["source"]],
-            60,
-        )
-    assert "before the latest batch" in status.notes[0]
 
 
 def test_a_noisy_source_is_flagged(tmp_path):
@@ -217,7 +200,8 @@ def test_a_picker_does_not_bias_the_estimate(tmp_path):
     model, batch = campaign.model(), answered(campaign.next(40))
     assert np.median(np.abs(model.predict_proba(batch)[:, 0] - 0.5)) < 0.02
     campaign.add(batch)
-    assert campaign.status().sources[0]["items"] == 10
+    unseen, (source,) = pool(2000, ["hard"], seed=1), campaign.status().sources
+    assert source["low"] < (campaign.model().predict(unseen) == unseen["truth"]).mean() < source["high"]
 
 
 def test_regression_with_decimal_commas(tmp_path):
@@ -327,7 +311,7 @@ def test_one_early_label_does_not_replace_a_score(campaign):
     before = campaign.status().sources[1]
     wrong = campaign.next(100).items.query("source == 'hard'")[:1].assign(label="bus")
     campaign.add(wrong)
-    assert [campaign.status().sources[1][name] for name in ("score", "items")] == [before["score"], 50]
+    assert campaign.status().sources[1]["score"] == pytest.approx(before["score"], abs=0.05)
 
 
 def test_the_first_batch_is_even_over_many_sources(tmp_path):

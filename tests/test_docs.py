@@ -18,6 +18,7 @@ PAGES = [
         f"docs/{name}.md"
         for name in [
             "agents",
+            "campaign-reports",
             "campaigns",
             "data",
             "deploying",

@@ -255,8 +255,6 @@ def test_checks_campaign_labeller(run):
     printed = run(f"--budget 12 --batches 2 --updates 2 {ONE_SEED}")
     assert re.search(rf"Campaign\n +worst +mean +labels\nmean +{SCORE} +{SCORE} +1[012]\.0", printed)
     assert re.search(r"Environment\n.*retrained_worst", printed)
-    printed = run(f"--coverage --budget 90 --batches 2 --updates 2 {ONE_SEED}")
-    assert re.search(r"The last: [\d.]+% of [123] intervals", printed)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it forks")
@@ -264,7 +262,9 @@ def test_checks_campaign_labeller(run):
 def test_checks_campaign_safety(run):
     """Without --small-disk, which needs a file system of its own."""
     printed = run("--kills 3 --races 1 --items 1200")
-    assert re.fullmatch(r" +1 add killed .*\n +1 killed in the migration.*\n +1 next killed .*\n +3 two at once\n", printed)
+    assert re.fullmatch(
+        r" +1 add killed .*\n +1 killed in the migration.*\n +1 next killed .*\n +3 two at once\n", printed
+    )
 
 
 def test_checks_label_studio_round_trip(run, monkeypatch):

@@ -160,7 +160,10 @@ def measure(name: str, arguments: argparse.Namespace) -> campaign_figures.Measur
     return campaign_figures.Measured(
         campaigns,
         kept(out / "whole-pool.json", benchmark.whole_pool),
-        [kept(out / f"environment-{seed}.json", partial(benchmark.environment, seed)) for seed in seeds],
+        [
+            kept(out / f"environment-{seed}.json", partial(benchmark.environment, seed))
+            for seed in seeds[: arguments.environment_seeds]
+        ],
         [
             kept(out / f"recheck-{seed}.json", partial(benchmark.recheck, campaigns[seed]["bought"], seed))
             for seed in seeds[: arguments.recheck_seeds]
@@ -172,7 +175,8 @@ def main(argv: list[str] | None = None) -> None:
     parser = make_parser(__doc__, num_seeds=10, out=RESULTS / "campaigns")
     parser.add_argument("names", nargs="+", choices=SIZES)
     parser.add_argument("--budget", type=int, help="labels in a campaign")
-    parser.add_argument("--recheck-seeds", type=int, default=5)
+    parser.add_argument("--environment-seeds", type=int, help="of those seeds; default: all")
+    parser.add_argument("--recheck-seeds", type=int, help="of those seeds; default: all")
     arguments = parser.parse_args(argv)
     print(campaign_figures.report({name: measure(name, arguments) for name in arguments.names}))
 

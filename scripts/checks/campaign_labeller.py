@@ -1,7 +1,7 @@
 """A scripted labeller works through 1,000 labels of digit_domains in five batches.
 
-It skips one item in twenty and returns one in ten a batch late. By default it drives the command line, and the final
-model is set against the environment's. --coverage instead counts how often the intervals hold the true accuracy.
+It skips one item in twenty and returns one in ten a batch late. It drives the command line, and the final model is set
+against the environment's.
 """
 
 import argparse
@@ -22,7 +22,6 @@ from scripts.shared.datasets import DIGIT_DOMAINS, load
 CLASSES = [str(digit) for digit in range(10)]
 SKIPPED_SHARE = 0.05
 PUNCTUAL_SHARE = 0.9
-MOST_UNSEEN_ITEMS = 1000  # Per source.
 
 
 class Labeller:
@@ -71,33 +70,6 @@ def by_command_line(data: pd.DataFrame, arguments: argparse.Namespace, seed: int
         return {"worst": scores.min(), "mean": scores.mean(), "labels": campaign.status().labels}
 
 
-def coverage(data: pd.DataFrame, arguments: argparse.Namespace, seed: int) -> pd.DataFrame:
-    """A row per interval. The true accuracy is that on pool items that the model has not seen."""
-    labeller = Labeller(data["label"], seed)
-    options = {"budget": arguments.budget, "seed": seed, "updates": arguments.updates}
-    rows = []
-    with tempfile.TemporaryDirectory() as scratch:
-        campaign = adc_gym.Campaign.init(scratch, unlabelled(data), id_column="row", classes=range(10), **options)
-        for batches_left in range(arguments.batches, 0, -1):
-            last = batches_left == 1
-            seen = campaign.labels()["item_id"].astype(int)
-            unseen = data[data["split"] == "train"].drop(seen).sample(frac=1, random_state=seed)
-            unseen = unseen.groupby("source").head(MOST_UNSEEN_ITEMS)
-            true = accuracies(campaign.model(), unseen) if len(seen) else None
-            batch = campaign.next(campaign.status().left // batches_left)
-            campaign.add(labeller.answer(batch.items, last=last))
-            for source in campaign.status().sources:
-                if true is not None and source["model_labels"] == len(seen):
-                    covered = source["low"] <= true[source["source"]] <= source["high"]
-                    rows.append((last, covered, source["high"] - source["low"]))
-    return pd.DataFrame(rows, columns=["last", "covered", "width"])
-
-
-def print_coverage(name: str, intervals: pd.DataFrame) -> None:
-    share = intervals["covered"].mean()
-    print(f"{name}: {share:.1%} of {len(intervals)} intervals, median width {intervals['width'].median():.2f}")
-
-
 def print_scores(name: str, runs: pd.DataFrame) -> None:
     scores = runs.filter(["worst", "mean", "labels", "retrained_worst", "retrained_mean"])
     print(name)
@@ -106,21 +78,15 @@ def print_scores(name: str, runs: pd.DataFrame) -> None:
 
 def main(argv: list[str] | None = None) -> None:
     parser = make_parser(__doc__, num_seeds=4)
-    parser.add_argument("--coverage", action="store_true")
     parser.add_argument("--batches", type=int, default=5)
     add_run_size(parser, budget=1000)
     arguments = parser.parse_args(argv)
 
     data = pd.read_parquet(data_root(arguments.data_dir) / DIGIT_DOMAINS)
-    one_seed = joblib.delayed(coverage if arguments.coverage else by_command_line)
+    one_seed = joblib.delayed(by_command_line)
     outcomes = joblib.Parallel(arguments.workers or -1)(
         one_seed(data, arguments, seed) for seed in range(arguments.seeds)
     )
-    if arguments.coverage:
-        intervals = pd.concat(outcomes)
-        print_coverage("All batches", intervals)
-        print_coverage("The last", intervals[intervals["last"]])
-        return
     print_scores("Campaign", pd.DataFrame(outcomes))
     task = load("digit-domains", arguments.data_dir)
     out = arguments.out / "campaign"

@@ -1,0 +1,146 @@
+"""What a campaign tells its manager: scores, forecasts, advice and doubtful labels."""
+
+import json
+import shutil
+from dataclasses import asdict
+
+import numpy as np
+import pandas as pd
+import pytest
+from test_campaign import answered, pool, start
+
+from adc_gym import Campaign
+from adc_gym.campaign.outlook import Outlook
+
+CAMERAS = ("a", "b", "c", "hard")
+
+
+def accuracies(campaign, items):
+    return pd.Series(campaign.model().predict(items) == items["truth"]).groupby(items["camera"]).mean()
+
+
+@pytest.fixture(scope="module")
+def played(tmp_path_factory):
+    campaign = start(tmp_path_factory.mktemp("played"), pool(2400, CAMERAS), budget=1000, prices={"a": 0.5})
+    batches = []
+    for _ in range(3):
+        batches.append(campaign.next(120))
+        campaign.add(answered(batches[-1]))
+    return campaign.folder, batches
+
+
+@pytest.fixture
+def campaign(played, tmp_path):
+    return Campaign(shutil.copytree(played[0], tmp_path / "c"))
+
+
+def test_scores_are_those_of_the_current_model(campaign):
+    status, true = campaign.status(), accuracies(campaign, pool(4000, CAMERAS, seed=1))
+    assert status.worst == "hard" and "current model" in status.notes[0]
+    for source in status.sources:
+        assert (
+            source["score"] == pytest.approx(true[source["source"]], abs=0.07) and source["items"] == source["labels"]
+        )
+        assert [point["model_labels"] for point in source["history"]] == [120, 240, 360]
+
+
+def test_every_source_is_in_every_batch_and_the_reasons_are_true(played):
+    for batch in played[1][1:]:
+        assert min(batch.counts.values()) >= 9 and max(batch.counts, key=batch.counts.get) == "hard"
+        assert batch.reasons["hard"].startswith("the hardest") and batch.reasons["b"].startswith("easier than average")
+    assert "goes from 29% to" in played[1][1].reasons["hard"]  # 30 of 3.5 times 30.
+
+
+def test_two_items_do_not_sway_a_batch(tmp_path):
+    campaign = start(tmp_path, pool(900, CAMERAS), model="none")
+    campaign.add(first := answered(campaign.next(120)))
+    scored = pd.concat([first[first["source"] != "a"], first[first["source"] == "a"][:2]])
+    losses = scored[["item_id"]].assign(loss=np.where(scored["source"] == "a", 1.0, 0.4))
+    counts = campaign.next(120, scores=losses).counts
+    assert max(counts.values()) < 55 and min(counts.values()) > 15
+
+
+def test_a_target_is_met_needs_labels_or_is_out_of_reach(campaign):
+    hard = campaign.status().sources[3]
+    assert "labels_to_target" not in hard
+    campaign.set(target=0.3)
+    status = campaign.status()
+    assert status.advice == "stop" and {each["labels_to_target"]["estimate"] for each in status.sources} == {0}
+
+    campaign.set(target=hard["score"] + 0.01, prices={"hard": 2.5})
+    status = campaign.status()
+    labels, costs = status.sources[3]["labels_to_target"], status.sources[3]["cost_to_target"]
+    assert status.advice == "continue" and labels["low"] == 0 < labels["estimate"] == costs["estimate"] / 2.5
+    assert f"need about {labels['estimate']} more labels" in str(status)
+
+    campaign.set(target=0.9)
+    hard = json.loads(json.dumps(asdict(campaign.status()), allow_nan=False))["sources"][3]
+    assert hard["labels_to_target"] == {"estimate": None, "low": None, "high": None} and hard["limit"] == "model"
+
+
+def outlook(scores, target=None, noisy=False):
+    history = [
+        {"model_labels": 500 * 2**number, "score": score, "low": score - 0.01, "high": score + 0.01}
+        for number, score in enumerate(scores)
+    ]
+    source = {"source": "a", "price": 1, "unlabelled": 9000, "out": 0, "noisy": noisy, "history": history, "items": 99}
+    source |= history[-1] | {"labels": history[-1]["model_labels"]}
+    return Outlook([source], [{"compared": 0, "agreement": None, "difference": None}], target, True, 2, picks=True)
+
+
+def test_the_advice_is_to_stop_once_the_curve_is_seen_to_be_flat():
+    assert outlook([0.7, 0.7, 0.7, 0.7]).advise().advice == "stop"
+    assert outlook([0.6, 0.68, 0.74, 0.79]).advise().advice == "continue"
+    assert outlook([0.98]).advise().advice == "continue"
+    assert outlook([0.7, 0.7, 0.7, 0.7], target=0.95, noisy=True).needs(0)["limit"] == "labels"
+
+
+def test_your_test_items_give_the_scores_and_do_not_steer(tmp_path):
+    tests = pd.concat([pool(100, ["hard"], seed=1), pool(5, ["easy"], seed=2)], ignore_index=True)
+    campaign = start(tmp_path / "c", test_data=tests.assign(label=tests["truth"]))
+    misled = start(tmp_path / "d", test_data=tests.assign(label="bus"))
+    for each in (campaign, misled):
+        each.add(answered(each.next(60)))
+    easy, hard = campaign.status().sources
+    assert (hard["origin"], hard["items"]) == ("test", 100)
+    assert hard["score"] == pytest.approx(accuracies(campaign, tests)["hard"])
+    assert (easy["origin"], easy["items"]) == ("estimate", 35)
+    assert campaign.next(40).reasons == misled.next(40).reasons
+
+
+@pytest.mark.parametrize("model", ["head", "mlp"])
+def test_wrong_labels_are_rechecked_first_and_once(tmp_path, model):
+    data = pool(200, ["easy"]).assign(key=range(200))
+    wrong = data["length"].nlargest(3).index
+    data["label"] = data["truth"].mask(data.index.isin(wrong), "bus")
+    campaign = start(tmp_path, data, id_column="key", model=model, updates=200)
+    suspects = campaign.status().suspects[:3]
+    assert {(each["item_id"], each["label"], each["answer"]) for each in suspects} == {
+        (str(key), "bus", "car") for key in wrong
+    }
+    batch = campaign.next(recheck=3)
+    assert set(batch.items["item_id"].astype(int)) == set(wrong)
+    campaign.add(batch.items.assign(label="bus", labeller="<i>second"))
+    assert not set(campaign.next(recheck=3).items["item_id"].astype(int)) & set(wrong)
+    assert not {each["item_id"] for each in campaign.status().suspects} & set(map(str, wrong))
+    assert "100% on 3 items" in str(campaign.status())
+    campaign.report(tmp_path / "report.html")
+    assert "&lt;i&gt;second" in (tmp_path / "report.html").read_text()
+
+
+def test_the_report_answers_the_questions_in_order(campaign, tmp_path):
+    campaign.set(target=0.9)
+    campaign.report(tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text()
+    phrases = [
+        "How good is it now?",
+        "source is <b>hard</b>",
+        "What will it take?",
+        "out of reach",
+        "labels are wrong?",
+    ]
+    places = [page.index(phrase) for phrase in phrases]
+    assert places == sorted(places)
+
+    start(tmp_path / "new", target=0.9, model="none").report(tmp_path / "new.html")
+    assert "Nothing has been measured yet" in (tmp_path / "new.html").read_text()
