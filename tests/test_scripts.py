@@ -139,6 +139,17 @@ def test_benchmarks_evaluate_ppo(run):
     assert set(results("ppo-transfer")["agent"]) == {"equal", "ucb", "optimistic", "ppo"}
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning:pycocotools")
+def test_benchmarks_detection(run, untrained_timm):
+    options = f"traffic --image-size 64 --budget 6 {ONE_SEED}"
+    printed = run(f"{options} --agents equal --updates 8")
+    ours, theirs = re.search(r"ours and pycocotools: (\S+) (\S+)", printed).groups()
+    assert float(ours) > 0
+    assert float(ours) == pytest.approx(float(theirs), abs=0.01)
+    run(f"{options} --pool --updates 1")
+    assert results("traffic/pool")[["agent", "labels"]].to_numpy().tolist() == [["box-entropy", 6]]
+
+
 def test_benchmarks_headline_plot(run):
     rows = [
         {"task": "pacs", "method": method, "budget": budget, "seed": seed, "worst": budget / 300 + seed / 50}
@@ -249,6 +260,11 @@ def test_speed_sources(run):
     assert "100 rows, 2 sources" in printed
     for row in ("task_from_table", "run, ucb", "run, margin picker", "pool, badge", "run, generated task", "adc run"):
         assert re.search(rf"^{row} +\d", printed, re.MULTILINE)
+
+
+def test_checks_box_exports(run):
+    """supervision and Datumaro are no dependencies, so tests/test_box_tools.py holds what they need."""
+    assert run("--readers pycocotools") == "pycocotools, coco: 18 images and 24 boxes agree\n"
 
 
 def test_checks_campaign_labeller(run):
