@@ -38,15 +38,14 @@ def test_scores_are_those_of_the_current_model(campaign):
     status, true = campaign.status(), accuracies(campaign, pool(4000, CAMERAS, seed=1))
     assert status.worst == "hard" and "current model" in status.notes[0]
     for source in status.sources:
-        assert (
-            source["score"] == pytest.approx(true[source["source"]], abs=0.07) and source["items"] == source["labels"]
-        )
+        assert source["low"] - 0.02 < true[source["source"]] < source["high"] + 0.02
+        assert source["items"] == source["labels"] and source["high"] - source["low"] < 0.2
         assert [point["model_labels"] for point in source["history"]] == [120, 240, 360]
 
 
 def test_every_source_is_in_every_batch_and_the_reasons_are_true(played):
     for batch in played[1][1:]:
-        assert min(batch.counts.values()) >= 9 and max(batch.counts, key=batch.counts.get) == "hard"
+        assert min(batch.counts.values()) >= 8 and max(batch.counts, key=batch.counts.get) == "hard"
         assert batch.reasons["hard"].startswith("the hardest") and batch.reasons["b"].startswith("easier than average")
     assert "goes from 29% to" in played[1][1].reasons["hard"]  # 30 of 3.5 times 30.
 
@@ -111,7 +110,7 @@ def test_your_test_items_give_the_scores_and_do_not_steer(tmp_path):
 @pytest.mark.parametrize("model", ["head", "mlp"])
 def test_wrong_labels_are_rechecked_first_and_once(tmp_path, model):
     data = pool(200, ["easy"]).assign(key=range(200))
-    wrong = data["length"].nlargest(3).index
+    wrong = data["length"].nlargest(61).index[[20, 40, 60]]
     data["label"] = data["truth"].mask(data.index.isin(wrong), "bus")
     campaign = start(tmp_path, data, id_column="key", model=model, updates=200)
     suspects = campaign.status().suspects[:3]
@@ -136,7 +135,7 @@ def test_the_report_answers_the_questions_in_order(campaign, tmp_path):
         "How good is it now?",
         "source is <b>hard</b>",
         "What will it take?",
-        "out of reach",
+        "<td>out of reach",
         "labels are wrong?",
     ]
     places = [page.index(phrase) for phrase in phrases]

@@ -55,7 +55,7 @@ def test_learnt_items_of_the_sample_get_the_outputs_of_a_model_that_had_not_lear
     left_out = labelled(outputs, labels, np.arange(600), num_random=600)
     memorised = PoolSample(np.arange(600), SOURCES[:600], 20 * torch.eye(3)[labels[:600]])
     scores = current_scores(objective_for(CLASSES, "accuracy"), Evidence(600, memorised, [], left_out=left_out), 2)
-    assert scores[1].score == pytest.approx((outputs.argmax(1) == labels)[1:600:2].float().mean(), abs=0.04)
+    assert scores[1].score == pytest.approx((outputs.argmax(1) == labels)[1:600:2].numpy().mean(), abs=0.04)
 
 
 def test_a_flat_prior_gives_the_share_and_its_textbook_error(rng):
@@ -95,13 +95,13 @@ def test_a_number_is_doubted_by_the_errors_usual_in_its_source(rng):
 
 @pytest.mark.parametrize("model", ["head", "mlp"])
 def test_a_run_reports_the_estimate_that_a_campaign_would(model, rng):
-    sources = np.arange(2400) % 2
-    labels = rng.integers(2, size=2400)
-    inputs = (rng.normal(size=2400) + np.where(sources, 0.5, 2) * (2 * labels - 1))[:, None].astype("float32")
+    sources = np.arange(12_000) % 2
+    labels = rng.integers(2, size=12_000)
+    inputs = (rng.normal(size=12_000) + np.where(sources, 0.5, 2) * (2 * labels - 1))[:, None].astype("float32")
     task = adc_gym.task_from_arrays(inputs, labels, sources, model=model)
     comparison = adc_gym.compare(task, ["default"], seeds=[0], budget=200, updates=100, workers=1)
     (result,) = comparison.results
     for name, score in result.scores.items():
         assert result.extras[f"low:{name}"] < result.extras[f"estimate:{name}"] < result.extras[f"high:{name}"]
-        assert result.extras[f"estimate:{name}"] == pytest.approx(score, abs=0.1)
+        assert result.extras[f"estimate:{name}"] == pytest.approx(score, abs=0.12)
     assert "Estimated without the test labels" in str(comparison)

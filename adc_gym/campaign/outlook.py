@@ -72,9 +72,13 @@ class Outlook:
             return Advice("continue", f"Too few labels are back to judge every source{names}.")
         if self.target is not None:
             states = {number: self.needs(number)["outlook"] for number in measured}
-            reachable = [self.sources[number]["source"] for number in measured if states[number] == "reachable"]
+            reachable, beyond = (
+                listed([self.sources[number]["source"] for number in measured if states[number] == state])
+                for state in ("reachable", "out of reach")
+            )
             if reachable:
-                return Advice("continue", f"More labels should bring these sources to the target: {listed(reachable)}.")
+                remark = beyond and f" It seems out of reach for {beyond}."
+                return Advice("continue", f"More labels should bring {reachable} to the target.{remark}")
             if set(states.values()) == {"met"}:
                 return Advice("stop", "Every source has reached the target.")
         worst = max(measured, key=lambda number: self._shortfall(self.sources[number]["score"]))

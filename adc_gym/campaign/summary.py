@@ -66,8 +66,9 @@ def need_text(source: dict[str, Any], field: str) -> str:
         reasons = {"met": "none: target met", "unknown": "not known yet", "out of reach": "out of reach"}
         return reasons[source["outlook"]] if field == "labels_to_target" else ""
     need = source[field]
-    high = "out of reach" if need["high"] is None else f"{need['high']:,}"
-    return f"{need['estimate']:,} ({need['low']:,} to {high})"
+    if need["high"] is None:
+        return f"{need['estimate']:,} (at least {need['low']:,}; may prove out of reach)"
+    return f"{need['estimate']:,} ({need['low']:,} to {need['high']:,})"
 
 
 def total_text(status: "Status") -> str:

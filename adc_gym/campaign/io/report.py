@@ -79,8 +79,9 @@ def _scores(status: Status) -> str:
         ]
         for source in weakest_first
     ]
-    heads = ["Source", "Score (likely range)", f"From {charts.scores_now}", f"Over {charts.labels.last:,} labels"]
+    heads = ["Source", "Score (likely range)", f"On a scale of {charts.scores_now}", "As the labels grew"]
     meaning = _MEANINGS.get(status.metric.partition(":")[0])
+    axes = f"The charts on the right span {charts.labels.last:,} labels, and scores from {charts.all_scores}."
     dashes = " The dashed line is the target." if status.target is not None else ""
     return "\n".join(
         [
@@ -91,7 +92,7 @@ def _scores(status: Status) -> str:
                 "The true score lies in the range nine times in ten."
             ),
             _table(heads, rows),
-            f"<p><small>The charts on the right all run from {charts.all_scores}.{dashes}</small></p>",
+            f"<p><small>{axes}{dashes}</small></p>",
             *(f"<p><small>{escape(note)}</small></p>" for note in status.notes),
         ]
     )
