@@ -24,7 +24,7 @@ from adc_gym.tasks.objectives import Objective
 _MOST_DRAWS = 200
 _LEAST_DRAWS = 40
 _MOST_SCORINGS = 3000  # Draws times sources.
-_MOST_PAIRS = 500  # Of a source and an answer. The rarer ones share a coefficient.
+_MOST_GROUPS = 500  # Sources, or pairs of a source and an answer. The rarer ones share a coefficient.
 _LARGEST_LOGIT = 8.0
 _UNSEEN_CLASS_WEIGHT = 0.01
 _TINY = 1e-12
@@ -78,7 +78,7 @@ def current_scores(objective: Objective, evidence: Evidence, num_sources: int) -
     if not (rows.outputs.isfinite().all() and pool.outputs.isfinite().all()):
         return [None] * num_sources
     rng = np.random.default_rng(evidence.num_labels)
-    num_draws = int(np.clip(_MOST_SCORINGS // num_sources, _LEAST_DRAWS, _MOST_DRAWS)) // 2 * 2
+    num_draws = 2 * int(np.clip(_MOST_SCORINGS // num_sources, _LEAST_DRAWS, _MOST_DRAWS) / 2)
     scores_of = _class_scores if objective.classes else _number_scores
     draw = (label_set_scores if isinstance(objective, MultiLabel) else scores_of)(objective, rows, pool, num_draws, rng)
     counts = np.bincount(rows.sources, rows.weights, num_sources).round().astype(int).tolist()
@@ -115,8 +115,8 @@ def _class_scores(objective: Objective, rows: Rows, pool: PoolSample, num_draws:
     terms = [
         glm.slope(np.ones(len(sources)), spread=_LEVEL_SPREAD),
         glm.slope(confidences, mean=1, spread=_CONFIDENCE_SPREAD),
-        glm.effects(sources, spread=_SOURCE_SPREAD, is_scaled=True),
-        glm.effects(sources, confidences, spread=_SOURCE_CONFIDENCE_SPREAD, is_scaled=True),
+        glm.effects(_common(sources), spread=_SOURCE_SPREAD, is_scaled=True),
+        glm.effects(_common(sources), confidences, spread=_SOURCE_CONFIDENCE_SPREAD, is_scaled=True),
         glm.effects(_common(sources * beliefs.shape[1] + answers), spread=_PAIR_SPREAD),
         glm.slope(is_unseen_answer, spread=_UNSEEN_ANSWER_SPREAD),
         glm.slope(_padded(rows.picked, len(sources)), spread=_PICKED_SPREAD),
@@ -170,7 +170,7 @@ def _number_scores(
 
     terms = [
         glm.slope(np.ones(len(sources)), spread=power * _ERROR_LEVEL_SPREAD),
-        glm.effects(sources, spread=power * _ERROR_SOURCE_SPREAD, is_scaled=True),
+        glm.effects(_common(sources), spread=power * _ERROR_SOURCE_SPREAD, is_scaled=True),
         glm.slope(sizes, spread=power * _ERROR_SIZE_SPREAD),
         for_rows(rows.picked, _ERROR_PICKED, _ERROR_PICKED_SPREAD),
         for_rows(rows.overfit == 0, _ERROR_LEFT_OUT, _ERROR_LEFT_OUT_SPREAD),
@@ -190,7 +190,7 @@ def _number_scores(
 
 def _unexplained(rows: Rows, pool: PoolSample, spread: float) -> glm.Term:
     """A coefficient per source that only the pool's items have, so that it keeps its prior."""
-    term = glm.effects(np.concatenate([np.full(len(rows.items), -1), pool.sources]), spread=spread)
+    term = glm.effects(np.concatenate([np.full(len(rows.items), -2), _common(pool.sources)]), spread=spread)
     return term._replace(columns=term.columns[:, 1:])
 
 
@@ -202,4 +202,4 @@ def _padded(values: np.ndarray, length: int) -> np.ndarray:
 def _common(groups: np.ndarray) -> np.ndarray:
     """With -1 in place of all but the most common."""
     distinct, counts = np.unique(groups, return_counts=True)
-    return np.where(np.isin(groups, distinct[np.argsort(-counts)[:_MOST_PAIRS]]), groups, -1)
+    return np.where(np.isin(groups, distinct[np.argsort(-counts)[:_MOST_GROUPS]]), groups, -1)
