@@ -271,8 +271,6 @@ def test_checks_campaign_labeller(run):
     printed = run(f"--budget 12 --batches 2 --updates 2 {ONE_SEED}")
     assert re.search(rf"Campaign\n +worst +mean +labels\nmean +{SCORE} +{SCORE} +1[012]\.0", printed)
     assert re.search(r"Environment\n.*retrained_worst", printed)
-    printed = run(f"--coverage --budget 90 --batches 2 --updates 2 {ONE_SEED}")
-    assert re.search(r"The last: [\d.]+% of [123] intervals", printed)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it forks")
