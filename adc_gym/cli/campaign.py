@@ -7,11 +7,11 @@ from dataclasses import asdict
 from typing import Any
 
 from adc_gym.cli import data, options
-from adc_gym.errors import InputError
 
 _READING = ("label_column", "source_column", "split_column", "source_pattern", "source_table", "encoding", "decimal")
-_FORMATS = ["csv", "label-studio", "cvat"]
-_OUT = "a .csv, a .json for Label Studio, or a .zip of images for CVAT"
+_FORMATS = ["csv", "xlsx", "label-studio", "cvat"]
+_OUT = "a .csv or .xlsx, a .json for Label Studio, or a .zip of images for CVAT"
+_SUGGEST = "show labellers the model's answer, except for the items that measure the model"
 
 
 def add_commands(commands: Any) -> None:
@@ -28,18 +28,21 @@ def add_commands(commands: Any) -> None:
 
     init = step("init", "start a campaign on a pool with no labels or some", None, trains=True)
     data.add_data_options(init, ("kind", "columns", "image_size"))
+    init.add_argument("--test-data", help="labelled items to measure on; they are never trained on or charged")
     init.add_argument("--seed", type=int, default=0)
 
     parser = step("next", "choose the next batch and write it", lambda c, given: c.next(**given), trains=True)
-    parser.add_argument("--count", type=int, required=True)
+    parser.add_argument("--count", type=int, default=0, help="how many new items")
+    parser.add_argument("--recheck", type=int, default=0, metavar="N", help="the N labels most likely to be wrong")
     parser.add_argument("--out", required=True, help=_OUT)
     parser.add_argument("--format", choices=_FORMATS, help="(default: follows from --out)")
     parser.add_argument("--scores", help="from your own trainer: item_id, and loss or a probability per class")
+    parser.add_argument("--suggest", action="store_true", help=_SUGGEST)
 
     parser = step("add", "record labels, then train", lambda c, given: c.add(**given), trains=True)
-    parser.add_argument("data", metavar="FILE", help="the CSV filled in, Label Studio's JSON export, or COCO")
+    parser.add_argument("data", metavar="FILE", help="the table filled in, Label Studio's JSON export, or COCO")
     parser.add_argument("--accept-empty", action="store_true", help="images that COCO lists without boxes have none")
-    parser.add_argument("--revert", action="store_true", help="take labels that were corrected since")
+    parser.add_argument("--revert", action="store_true", help="let these labels overrule all other answers")
     parser.add_argument("--no-train", dest="train", action="store_false", help="only record them")
     data.add_data_options(parser, ("encoding", "decimal"))
 
@@ -50,6 +53,7 @@ def add_commands(commands: Any) -> None:
     parser = step("rewrite", "write the items that are still out again", lambda c, given: c.rewrite(**given))
     parser.add_argument("--out", required=True, help=_OUT)
     parser.add_argument("--format", choices=_FORMATS, help="(default: follows from --out)")
+    parser.add_argument("--suggest", action="store_true", help=_SUGGEST)
     release = step("release", "give up on the items that are still out", lambda c, given: c.release(**given))
     for each in (parser, release):
         each.add_argument("--batch", type=int, help="(default: all)")
@@ -74,6 +78,7 @@ def add_commands(commands: Any) -> None:
         each.add_argument("--picker", help=f"{options.names_help('picker')} (default: diverse)")
         each.add_argument("--model", help="as for adc run; none if you train your own")
         options.add_metric(each)
+        each.add_argument("--target", type=float, metavar="SCORE", help="the score that every source should reach")
         each.add_argument("--updates", type=int, help="gradient steps in each training")
     for each in (init, extend, change):
         each.add_argument("--prices", type=data.prices, help="SOURCE=PRICE,... per label; others cost 1")
@@ -82,7 +87,12 @@ def add_commands(commands: Any) -> None:
     parser = step("export", "write the labels, the model, all items or the history", _export, trains=True)
     parser.add_argument("--labels", help="a .csv, or for boxes also a folder")
     parser.add_argument("--format", choices=["coco", "yolo"], default="coco", help="of that folder (default: coco)")
-    for name, text in {"model": "a folder", "items": "a .csv", "history": "a .csv"}.items():
+    for name, text in {
+        "model": "a folder",
+        "onnx": "the model as a .onnx file",
+        "items": "a .csv",
+        "history": "a .csv",
+    }.items():
         parser.add_argument(f"--{name}", help=text)
 
 
@@ -115,9 +125,4 @@ def _status(campaign: Any, given: dict[str, Any]) -> Any:
 
 
 def _export(campaign: Any, given: dict[str, Any]) -> None:
-    format = given.pop("format")
-    wanted = {what: out for what, out in given.items() if out}
-    if not wanted:
-        raise InputError("say what to export: --labels, --model, --items or --history")
-    for what, out in wanted.items():
-        campaign.export(what, out, format=format)
+    campaign.export(**given)
