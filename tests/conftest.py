@@ -16,6 +16,11 @@ torch.set_num_threads(1)
 os.environ["HF_HUB_OFFLINE"] = "1"  # Read when the hub's library is first imported.
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device")
+
+
 @pytest.fixture(autouse=True)
 def empty_cache(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("ADC_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))

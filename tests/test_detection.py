@@ -208,7 +208,7 @@ def test_voc_has_the_papers_sources_rare_class_rule_and_schedule(tmp_path):
         adc_gym.load_task("voc", tmp_path / "elsewhere")
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+@pytest.mark.cuda
 def test_detection_on_cuda(cameras):
     result = adc_gym.run(cameras, budget=12, updates=60, thaw_at=0.5, picker="box-entropy", device="cuda")
     assert result.mean > 0.3 and not result.diverged

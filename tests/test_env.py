@@ -231,11 +231,11 @@ def test_no_tensor_is_made_without_naming_its_device(task, settings):
     assert rewards == [step[-1] for step in expected[1:]]
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+@pytest.mark.cuda
 @every_task
-def test_cuda_is_the_default_and_keeps_its_random_state(task, settings):
+def test_cuda_keeps_its_random_state(task, settings):
     before = torch.cuda.get_rng_state()
-    env = make(task, device=None, **settings)
+    env = make(task, device="cuda", **settings)
     assert np.isfinite(list(trace(env, 0))[-1]).all()
     assert next(env.model().parameters()).is_cuda
     assert torch.equal(torch.cuda.get_rng_state(), before)

@@ -4,9 +4,11 @@ import ast
 import contextlib
 import json
 import re
+import subprocess
 import sys
 from importlib import import_module
 from pathlib import Path
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
@@ -229,6 +231,25 @@ def test_speed_env(run):
 def test_speed_episode(run, agent):
     printed = run(f"--agent {agent} --rounds 44 --repeats 1")
     assert re.search(r"plain loop .* 88 labels\), ours .* 88 labels, \d+ updates", printed)
+
+
+def test_speed_gpu(run, monkeypatch):
+    """The CUDA tests would all be skipped, so their process is not started."""
+    started = []
+
+    def start(command, **options):
+        started.append(command[1:])
+        return subprocess.CompletedProcess(command, returncode=len(started) - 1)
+
+    monkeypatch.setattr("scripts.speed.gpu.subprocess", SimpleNamespace(run=start))
+    monkeypatch.setattr("scripts.speed.gpu.SMALL_RUN", {"budget": 48, "updates": 2, "steps": 2})
+    printed = run("--device cpu --seeds 1 --rounds 44")
+    assert started == [["-m", "pytest", "-q", "-m", "cuda"]]
+    assert re.findall(r"capture=(\w+): a seed repeats", printed) == ["False", "True"]
+    assert len(re.findall(rf"worst {SCORE}, [\d.]+ times as fast", printed)) == 3
+    assert len(re.findall(r"\(auto: [CG]PU\): [\d.]+ s on cpu", printed)) == 5
+    with pytest.raises(SystemExit, match="failed: tests"):
+        run("--device cpu --parts tests")
 
 
 def test_speed_loading(run):

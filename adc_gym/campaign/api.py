@@ -68,6 +68,13 @@ class Batch:
         return "\n".join([f"Batch {self.number}: {len(self.items)} items", *lines, *self.notes])
 
 
+def _check_device(device: str | None) -> None:
+    if device is not None:
+        from adc_gym.core.devices import choose_device  # Many commands never need torch.
+
+        choose_device(device)
+
+
 class Campaign:
     """The campaign in a folder. docs/campaigns.md is its manual.
 
@@ -78,6 +85,7 @@ class Campaign:
     def __init__(self, folder: str | Path, *, device: str | None = None) -> None:
         self.folder = Path(folder).expanduser()
         self.started = Receipt([])
+        _check_device(device)
         self._device = device
         with transaction(self.folder):
             pass
@@ -103,6 +111,7 @@ class Campaign:
             test_data: Labelled items to measure on. They are never trained on or charged.
             **options: `classes`, `agent`, `picker`, `model`, `metric`, `target`, `updates`, and those of `ReadOptions`.
         """
+        _check_device(device)
         from adc_gym.campaign.encoding import with_defaults, with_encoder
 
         require_count("seed", seed, least=0)

@@ -18,6 +18,7 @@ from adc_gym.campaign.store import Store
 from adc_gym.campaign.stored_log import keep_outputs
 from adc_gym.campaign.training import TrainingJob, pool_window, stored_model
 from adc_gym.core.arrivals import shortlist_size
+from adc_gym.core.devices import CPU
 from adc_gym.core.randomness import PrivateRandomness
 from adc_gym.core.source_index import PROBE_EVERY, is_probe
 from adc_gym.data.encoders import encoder_from_json
@@ -79,7 +80,7 @@ def _new_items(store: Store, count: int, scores: Data | None, device: str | None
         notes.append("The model has not seen the latest labels; adc campaign train catches up")
 
     model = None if own else stored_model(store, device)
-    with PrivateRandomness(setup.seed).active():
+    with PrivateRandomness(setup.seed, model.predictor.device if model else CPU).active():
         predictor = model.predictor if model else _unlabelled_model(store, count, device)
         # A stored model takes the inputs that it was trained on, though the campaign may have more categories now.
         encoder = model.encoder if model else encoder_from_json(setup.encoder)

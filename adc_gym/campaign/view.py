@@ -10,7 +10,6 @@ from adc_gym.campaign.items import fetch
 from adc_gym.campaign.store import Store
 from adc_gym.campaign.training import QUICK_SHARE, TrainingJob
 from adc_gym.core.collection import Items
-from adc_gym.core.devices import choose_device
 from adc_gym.core.ledger import Ledger
 from adc_gym.core.state import Stateful
 from adc_gym.data.encoders import encoder_from_json
@@ -76,4 +75,4 @@ class CampaignView(Stateful):
             return torch.empty(0)
         encoder = encoder_from_json(self._store.setup.encoder)
         rows = encoder.encode(fetch(self._store, numbers.tolist()).table, self._device)
-        return as_tensor(rows[np.arange(len(numbers))]).to(choose_device(self._device))
+        return as_tensor(rows[np.arange(len(numbers))]).to(self._job.training.device)

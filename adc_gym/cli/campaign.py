@@ -22,7 +22,7 @@ def add_commands(commands: Any) -> None:
         parser = steps.add_parser(name, help=text, description=text)
         parser.add_argument("folder", metavar="DIR", help="the campaign's folder")
         if trains:
-            parser.add_argument("--device", help="(default: cuda if present)")
+            parser.add_argument("--device", help="cpu, cuda, cuda:1, ... (default: auto, the faster for the task)")
         parser.set_defaults(command=lambda given: _run(action, given))
         return parser
 

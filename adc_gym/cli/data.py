@@ -75,7 +75,9 @@ def add_data_options(parser: Any, names: Iterable[str]) -> None:
 def task_from(arguments: argparse.Namespace) -> Any:
     """Builds the task and prints what was understood."""
     from adc_gym.envs.settings import read_request
+    from adc_gym.experiments.compare import pinned_device
 
+    pinned_device(arguments.device, getattr(arguments, "ray", None))  # A wrong one is refused before any data is read.
     given = {name: value for name, value in vars(arguments).items() if name in _DATA and value is not None}
     changes = {"model": arguments.model, "metric": arguments.metric, "prices": arguments.prices}
     if arguments.data:

@@ -41,8 +41,9 @@ _SETTINGS: dict[str, tuple[type, str]] = {
     "estimator": (str, "what fills the observed loss (default: what the agent asks for)"),
     "refresh_every": (int, "steps between re-scorings of collected items"),
     "subset_size": (int, "most items re-scored per source"),
-    "device": (str, "cpu, cuda, cuda:1, ... (default: cuda if present)"),
+    "device": (str, "cpu, cuda, cuda:1, ... (default: auto, the faster for the task)"),
     "precision": (str, "auto (bfloat16 where it is faster) or float32"),
+    "capture": (bool, "on a GPU, replay a network's update as a CUDA graph; see docs/gpu.md"),
 }
 
 
@@ -50,7 +51,8 @@ def add_settings(parser: argparse.ArgumentParser, names: tuple[str, ...] = tuple
     group = parser.add_argument_group("settings (defaults follow from the task)")
     for name in names:
         kind, text = _SETTINGS[name]
-        group.add_argument(f"--{name.replace('_', '-')}", type=kind, help=text)
+        reading: dict[str, Any] = {"action": "store_const", "const": True} if kind is bool else {"type": kind}
+        group.add_argument(f"--{name.replace('_', '-')}", help=text, **reading)
 
 
 def settings_from(arguments: argparse.Namespace) -> dict[str, Any]:
@@ -72,7 +74,7 @@ def add_seeds(parser: argparse.ArgumentParser) -> None:
 def add_sweep_options(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("output")
     group.add_argument("--out", help="results folder; finished runs in it are kept (default: new, in adc-results/)")
-    group.add_argument("--workers", type=int, help="processes to use (default: one per core; one on CUDA)")
+    group.add_argument("--workers", type=int, help="processes to use (default: one per core; a GPU's runs share one)")
     group.add_argument("--export", choices=["coco", "yolo"], help="for detection: write each run's images and boxes")
     group.add_argument("--ray", metavar="ADDRESS", help="run on this Ray cluster instead")
 

@@ -1,23 +1,38 @@
-"""Choosing a device."""
+"""Choosing a device and a precision."""
 
 import torch
 
 from adc_gym.errors import InputError
 
 CPU = torch.device("cpu")
+_CAN_TRAIN = ("cpu", "cuda")
+# Casting costs a GPU more launches, and a smaller network waits on those and not on arithmetic.
+_LEAST_BFLOAT16_WEIGHTS = 1_000_000
 
 
-def choose_device(device: str | torch.device | None) -> torch.device:
-    if device is None or device == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+def is_auto(device: str | torch.device | None) -> bool:
+    return device is None or device == "auto"
+
+
+def choose_device(device: str | torch.device | None, *, suits_gpu: bool = True) -> torch.device:
+    """The device that was asked for, checked. `auto` is CUDA if there is one and the work `suits_gpu`."""
+    if device is None or is_auto(device):
+        return torch.device("cuda") if suits_gpu and torch.cuda.is_available() else CPU
+    if str(device).partition(":")[0] not in _CAN_TRAIN:
+        raise InputError(f"cannot use device {device!r}: training needs cpu, cuda or cuda:N; auto chooses among them")
     try:
         chosen = torch.device(device)
         torch.zeros(1, device=chosen).cpu()
-    except (RuntimeError, AssertionError, ImportError) as error:  # a CPU build asserts on "cuda"
+    except (RuntimeError, AssertionError) as error:  # A CPU build asserts on "cuda".
         raise InputError(f"cannot use device {device!r}: {str(error).splitlines()[0]}") from error
     return chosen
 
 
-def bfloat16_is_faster(device: torch.device) -> bool:
-    """True on CPUs with bfloat16 instructions. Small batches on a GPU wait on launches, not arithmetic."""
-    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+def bfloat16_is_faster(device: torch.device, num_weights: int = 0) -> bool:
+    """It needs hardware that has it, and on a GPU also a large network."""
+    if device.type == "cpu":
+        return torch.cpu._is_avx512_bf16_supported()
+    if num_weights < _LEAST_BFLOAT16_WEIGHTS:
+        return False
+    with torch.cuda.device(device):
+        return torch.cuda.is_bf16_supported(including_emulation=False)

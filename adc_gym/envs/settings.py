@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any, NamedTuple
 
-from adc_gym.core.devices import choose_device
 from adc_gym.core.ledger import Ledger, price_list
 from adc_gym.core.schedule import Schedule, plan_schedule
 from adc_gym.errors import InputError, require_choice, require_count
 from adc_gym.estimates.estimators import ESTIMATORS
+from adc_gym.learners.placement import device_for
 from adc_gym.learners.training import RULE_KEYWORDS, Training, choose_rule, pace_of, suited_to, without_none
 from adc_gym.money import to_units
 from adc_gym.picking.candidates import Picker, get_picker
@@ -16,7 +16,7 @@ from adc_gym.tasks.task import AnyTask
 
 _OF_SCHEDULE = ("purchase_size", "buy_every", "steps", "updates", "updates_per_step", "thawed_slowdown")
 _COUNTS = (*_OF_SCHEDULE, "refresh_every", "subset_size")
-_PASSED_ON = ("picker", "estimator", "refresh_every", "subset_size", "reward")
+_PASSED_ON = ("picker", "estimator", "refresh_every", "subset_size", "reward", "capture")
 _KEYWORDS = ("budget", "protocol", "update", *RULE_KEYWORDS, *_OF_SCHEDULE, *_PASSED_ON, "precision", "device")
 
 
@@ -82,7 +82,7 @@ def configure(task: AnyTask, **keywords: Any) -> tuple[AnyTask, Settings]:
         budget=budget,
         update=rule,
         precision=chosen.get("precision", "auto"),
-        device=choose_device(chosen.get("device")),
+        device=device_for(task, chosen),
     )
     return task, settings
 

@@ -14,6 +14,7 @@ from adc_gym.core.observation import Observation, one_of
 from adc_gym.envs.env import AdaptiveCollectEnv
 from adc_gym.envs.episode import Episodes
 from adc_gym.errors import InputError, require_count
+from adc_gym.learners.placement import device_for_batch
 from adc_gym.tasks.loading import load_task
 from adc_gym.tasks.task import AnyTask
 
@@ -23,7 +24,7 @@ def make_vector_env(
 ) -> VectorEnv:
     """Batched for the generated task. On data, Gymnasium steps the episodes in turn, and they share the data."""
     require_count("num_envs", num_envs)
-    loaded = load_task(task, data_dir)
+    loaded = load_task(task, data_dir, device=keywords.get("device"))
     if loaded.is_batched:
         return BatchedEnv(num_envs, loaded, **keywords)
     return SyncVectorEnv([partial(AdaptiveCollectEnv, loaded, **keywords)] * num_envs)
@@ -39,6 +40,7 @@ class BatchedEnv(VectorEnv):
     metadata = AdaptiveCollectEnv.metadata | {"autoreset_mode": AutoresetMode.NEXT_STEP}
 
     def __init__(self, num_envs: int, task: AnyTask, **keywords: Any) -> None:
+        keywords["device"] = device_for_batch(keywords.get("device"), num_envs)
         single = AdaptiveCollectEnv(task, **keywords)
         if not single.task.is_batched:
             raise InputError("only the generated task is batched; on data use gym.make_vec or SB3's make_vec_env")

@@ -12,4 +12,5 @@ POOL_SETTINGS = (
     "thaw_at",
     "device",
     "precision",
+    "capture",
 )

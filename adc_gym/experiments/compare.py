@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from adc_gym.agents import AgentSpec
 from adc_gym.core.devices import choose_device
 from adc_gym.data.boxes.export import FORMATS
-from adc_gym.envs.settings import configure
+from adc_gym.envs.settings import configure, read_request
 from adc_gym.errors import InputError, RunFailed, RunFailedWarning, require_choice, require_count
 from adc_gym.experiments import POOL_SETTINGS, USUAL_ROUNDS
 from adc_gym.experiments.comparison import Comparison
@@ -20,6 +20,7 @@ from adc_gym.experiments.loop import AgentRun
 from adc_gym.experiments.pool_run import PoolRun
 from adc_gym.experiments.result import Result
 from adc_gym.experiments.sweep import sweep
+from adc_gym.learners.placement import device_for
 from adc_gym.learners.training import suited_to, takes_no_rule
 from adc_gym.names import name_of
 from adc_gym.tasks.loading import load_task
@@ -60,7 +61,7 @@ def compare(
         data_dir: Where named data sets are kept.
         out: A folder for results, models and plots. Runs that it already holds are not repeated.
         export: For detection, `coco` or `yolo`: write what each run collected into its folder in `out`.
-        workers: Processes to use; by default one per core, or one in all on CUDA.
+        workers: Processes to use; by default one per core, or on a GPU one that the runs share.
         ray: The address of a Ray cluster to use instead.
         progress: Whether to show a progress bar and a line per run.
         **settings: The environment's settings, such as `budget`, `protocol` and `update`.
@@ -68,8 +69,8 @@ def compare(
     if budgets is not None and settings.get("budget") is not None:
         raise InputError("give either budget or budgets")
     seeds = checked_seeds(seeds)
-    settings["device"] = pinned_device(settings.get("device"), ray)
-    loaded = suited_to(load_task(task, data_dir, device=settings["device"]), settings)
+    loaded = suited_to(load_task(task, data_dir, device=pinned_device(settings.get("device"), ray)), settings)
+    settings["device"] = device_of_runs(loaded, settings, ray)
     lineup = named(_usual_lineup(loaded, settings) if agents is None else agents)
     jobs = [
         _job(loaded, name, agent, seed, settings | {"budget": budget}, retrain)
@@ -149,6 +150,14 @@ def pinned_device(device: Any, ray: str | None) -> str:
         return str(choose_device(device))
     require_choice("device for a Ray cluster", str(device or "cpu"), ["cpu", "cuda"])
     return str(device or "cpu")
+
+
+def device_of_runs(task: AnyTask, settings: Mapping[str, Any], ray: str | None) -> str:
+    """The same once the task is loaded, since a small one is faster on the CPU."""
+    if ray:
+        return pinned_device(settings.get("device"), ray)
+    request = read_request(task, settings)
+    return str(device_for(request.task, request.asked))
 
 
 def checked_seeds(seeds: Iterable[int]) -> list[int]:

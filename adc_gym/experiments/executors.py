@@ -1,8 +1,9 @@
-"""Where jobs run: in this process, in local processes, or on a Ray cluster. All call the same `attempt`."""
+"""Where jobs run: in this process, in local processes, or on a Ray cluster. All take the same steps."""
 
 import traceback
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from collections import deque
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from pickle import PicklingError
@@ -18,7 +19,9 @@ from adc_gym.experiments.result import Result
 from adc_gym.learners.saved import ModelFiles
 from adc_gym.tasks.task import AnyTask
 
-Advance = Callable[[float], object]
+Steps = Generator[float, None, tuple[Result, ModelFiles]]
+Lane = AbstractContextManager[object]  # What a run takes each of its steps in.
+_RUNS_PER_GPU = 8
 
 
 class Job(Protocol):
@@ -31,8 +34,8 @@ class Job(Protocol):
     def describe(self, task: AnyTask) -> dict[str, Any]:
         """The complete settings as JSON, `budget` and `device` among them. Raises if the run could not start."""
 
-    def execute(self, task: AnyTask, advance: Advance, checkpoint: Checkpoint | None) -> tuple[Result, ModelFiles]:
-        """Do the run, calling `advance` with the share done."""
+    def execute(self, task: AnyTask, checkpoint: Checkpoint | None) -> Steps:
+        """Do the run, yielding the share done wherever another run may take a turn."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,7 @@ class Failure:
     run: str
     message: str
     traceback: str
+    lacked_gpu_memory: bool = False
 
     @classmethod
     def of(cls, run: str, error: Exception) -> "Failure":
@@ -48,26 +52,87 @@ class Failure:
             frames = traceback.extract_tb(error.__traceback__)
             place = next((frame for frame in reversed(frames) if "-packages" not in frame.filename), frames[-1])
             message = f"{type(error).__name__}: {message} ({Path(place.filename).name}, line {place.lineno})"
-        return cls(run, message, "".join(traceback.format_exception(error)))
+        return cls(run, message, "".join(traceback.format_exception(error)), isinstance(error, torch.OutOfMemoryError))
 
 
 Outcome = tuple[str, tuple[Result, ModelFiles] | Failure]
 
 
-def attempt(
-    name: str,
-    job: Job,
+@dataclass
+class _Running:
+    name: str
+    steps: Steps
+    lane: Lane
+
+
+def in_turns(
     task: AnyTask,
+    jobs: Mapping[str, Job],
     threads: int,
-    checkpoint: Checkpoint | None = None,
-    gpu: int | None = None,
-    advance: Advance = float,
+    checkpoints: Mapping[str, Checkpoint],
+    lanes: Sequence[Lane],
+    report: Callable[[float], object] = float,
+) -> Iterator[Outcome]:
+    """In this process, one run to a lane, each taking a step in turn. `report` hears how many runs' worth is done.
+
+    Runs that find no room on a GPU beside the others go again at the end, one at a time.
+    """
+    waiting = deque(jobs)
+    idle = list(lanes)
+    running: deque[_Running] = deque()
+    shares: dict[str, float] = {}
+    crowded_out = {}
+
+    def note(name: str, share: float) -> None:
+        shares[name] = share
+        report(sum(shares.values()))
+
+    while waiting or running:
+        while waiting and idle:
+            name = waiting.popleft()
+            running.append(_Running(name, jobs[name].execute(task, checkpoints.get(name)), idle.pop()))
+        with _using_threads(threads):
+            lane, (name, ending) = _until_one_ends(running, note)
+        idle.append(lane)
+        if isinstance(ending, Failure) and ending.lacked_gpu_memory and len(lanes) > 1:
+            crowded_out[name] = jobs[name]
+            note(name, 0)
+        else:
+            note(name, 1)
+            yield name, ending
+    if crowded_out:
+        done = sum(shares.values())
+        yield from in_turns(task, crowded_out, threads, checkpoints, lanes[:1], lambda more: report(done + more))
+
+
+def _until_one_ends(running: deque[_Running], note: Callable[[str, float], None]) -> tuple[Lane, Outcome]:
+    while True:
+        run = running.popleft()
+        try:
+            with run.lane:
+                share = next(run.steps)
+        except StopIteration as end:
+            return run.lane, (run.name, end.value)
+        except Exception as error:  # One run's failure must not lose the others.
+            return run.lane, (run.name, Failure.of(run.name, error))
+        running.append(run)
+        note(run.name, share)
+
+
+def gpu_lanes(device: str, num_runs: int) -> list[Lane]:
+    """A stream for each run, so that its kernels go on while Python serves the others."""
+    streams = [torch.cuda.Stream(torch.device(device)) for _ in range(min(num_runs, _RUNS_PER_GPU))]
+    for stream in streams:
+        stream.wait_stream(torch.cuda.current_stream(stream.device))  # The caller's data may be on the GPU already.
+    return [torch.cuda.stream(stream) for stream in streams]
+
+
+def attempt(
+    name: str, job: Job, task: AnyTask, threads: int, checkpoint: Checkpoint | None = None, gpu: int | None = None
 ) -> Outcome:
-    try:
-        with _using_threads(threads), nullcontext() if gpu is None else torch.cuda.device(gpu):
-            return name, job.execute(task, advance, checkpoint)
-    except Exception as error:  # One run's failure must not lose the others.
-        return name, Failure.of(name, error)
+    """One run from start to end, in a worker."""
+    lane = nullcontext() if gpu is None else torch.cuda.device(gpu)
+    return next(in_turns(task, {name: job}, threads, {name: checkpoint} if checkpoint else {}, [lane]))
 
 
 def in_processes(

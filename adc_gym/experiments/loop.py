@@ -14,11 +14,11 @@ from adc_gym.core.state import Unstorable, load_object, save_object
 from adc_gym.envs.env import AdaptiveCollectEnv
 from adc_gym.envs.views import EpisodeView
 from adc_gym.experiments.checkpoint import Checkpoint
-from adc_gym.experiments.executors import Advance
+from adc_gym.experiments.executors import Steps
 from adc_gym.experiments.fingerprint import describe_code
-from adc_gym.experiments.result import Result, curve_point, make_result, worst_and_mean
+from adc_gym.experiments.result import curve_point, make_result, worst_and_mean
 from adc_gym.learners.reading import source_scores
-from adc_gym.learners.saved import ModelFiles, check_savable, model_files
+from adc_gym.learners.saved import check_savable, model_files
 from adc_gym.learners.trainer import train_from_scratch
 from adc_gym.learners.training import plan_training, without_none
 from adc_gym.money import UNIT
@@ -68,13 +68,14 @@ class MeasuredEpisode:
         check_savable(env.task, env.episodes.learner)
         self._measure()
 
-    def finish(self, advance: Advance, checkpoint: Checkpoint | None) -> None:
+    def finish(self, checkpoint: Checkpoint | None) -> Iterator[float]:
+        """Yields the share done after each step."""
         num_steps = self.env.settings.steps
         measured_steps = set(np.linspace(0, num_steps, CURVE_POINTS + 1).round())
         start = time.perf_counter()
         for step in play_on(self.env, self.agent):
             self.seconds += time.perf_counter() - start
-            advance(step / num_steps)
+            yield step / num_steps
             if step in measured_steps:
                 self._measure()
             if checkpoint:
@@ -131,9 +132,9 @@ class AgentRun:
             "agent": describe_code(agent),
         }
 
-    def execute(self, task: AnyTask, advance: Advance, checkpoint: Checkpoint | None) -> tuple[Result, ModelFiles]:
+    def execute(self, task: AnyTask, checkpoint: Checkpoint | None) -> Steps:
         episode = self._resume(task, checkpoint.load() if checkpoint else None)
-        episode.finish(advance, checkpoint)
+        yield from episode.finish(checkpoint)
         env = episode.env
         extras = env.episodes.simulation.extras()
         if self.retrain:

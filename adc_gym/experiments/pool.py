@@ -6,7 +6,7 @@ from typing import Any
 
 from adc_gym.errors import require_choice, require_count
 from adc_gym.experiments import POOL_SETTINGS, USUAL_ROUNDS
-from adc_gym.experiments.compare import checked_seeds, gather, named, pinned_device
+from adc_gym.experiments.compare import checked_seeds, device_of_runs, gather, named, pinned_device
 from adc_gym.experiments.comparison import Comparison
 from adc_gym.experiments.pool_run import NEEDS_DATA, PickerSpec, PoolRun
 from adc_gym.learners.training import suited_to
@@ -42,12 +42,12 @@ def pool(
         require_count("initial", initial)
     for name in settings:
         require_choice("setting for a pool", name, POOL_SETTINGS)
-    settings["device"] = pinned_device(settings.get("device"), ray)
-    loaded = require_data(load_task(task, data_dir, device=settings["device"]), NEEDS_DATA)
+    loaded = require_data(load_task(task, data_dir, device=pinned_device(settings.get("device"), ray)), NEEDS_DATA)
     if pickers is None:
         pickers = ["random", loaded.objective.usual_picker]
     for picker in named(pickers).values():  # All share one model.
         loaded = require_data(suited_to(loaded, settings | {"picker": picker}), NEEDS_DATA)
+    settings["device"] = device_of_runs(loaded, settings, ray)
     jobs = [
         PoolRun(name, picker, seed, initial, rounds, settings)
         for seed in checked_seeds(seeds)

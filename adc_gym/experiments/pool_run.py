@@ -14,12 +14,12 @@ from adc_gym.envs.settings import configure, open_ledger, read_request
 from adc_gym.errors import InputError
 from adc_gym.estimates.fresh import FreshEvidence
 from adc_gym.experiments.checkpoint import Checkpoint
-from adc_gym.experiments.executors import Advance
+from adc_gym.experiments.executors import Steps
 from adc_gym.experiments.fingerprint import describe_code
-from adc_gym.experiments.result import Result, curve_point, make_result
+from adc_gym.experiments.result import curve_point, make_result
 from adc_gym.learners.base import Learner
 from adc_gym.learners.reading import candidates_of, source_scores
-from adc_gym.learners.saved import ModelFiles, check_savable, model_files
+from adc_gym.learners.saved import check_savable, model_files
 from adc_gym.learners.trainer import train_from_scratch
 from adc_gym.learners.training import plan_training, without_none
 from adc_gym.picking.candidates import Picker, apply_picker, get_picker
@@ -169,7 +169,7 @@ class PoolRun:
             "picker": asdict(picker) if isinstance(picker, Rambo) else describe_code(picker),
         }
 
-    def execute(self, task: AnyTask, advance: Advance, checkpoint: Checkpoint | None) -> tuple[Result, ModelFiles]:
+    def execute(self, task: AnyTask, checkpoint: Checkpoint | None) -> Steps:
         """It keeps no checkpoint: its time goes into a few trainings from scratch."""
         picker = self._picker()
         curve = []
@@ -184,10 +184,10 @@ class PoolRun:
             check_savable(episode.task, learner)
             scores = episode.test_scores(learner, quick=not final)
             curve.append(curve_point(done, float(episode.ledger.total_spent[0]), scores, task.metric))
+            yield (done + 1) / (self.rounds + 1)
             start = time.perf_counter()
             if not final:
                 episode.play_round(picker, learner, episode.left // (self.rounds - done))
-            advance((done + 1) / (self.rounds + 1))
         result = make_result(
             episode.task,
             learner,

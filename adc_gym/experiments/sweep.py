@@ -1,7 +1,7 @@
 """Running many jobs on one task, saving each as it ends and resuming what is on disk."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ from tqdm import tqdm
 from adc_gym.core.randomness import PrivateRandomness
 from adc_gym.errors import InputError, require_count
 from adc_gym.experiments.checkpoint import Checkpoint
-from adc_gym.experiments.executors import Failure, Job, Outcome, attempt, in_processes, on_ray
+from adc_gym.experiments.executors import Failure, Job, Outcome, gpu_lanes, in_processes, in_turns, on_ray
 from adc_gym.experiments.fingerprint import describe_task
 from adc_gym.experiments.folder import Folder, locked, run_name
 from adc_gym.experiments.result import Result
@@ -43,6 +43,7 @@ def sweep(
 
     Args:
         shared: The settings that the user gave for all jobs. Runs with others never share a folder.
+            The `device` is among them.
 
     Returns:
         Every result in `out`, the results of `jobs` among them, and the failures.
@@ -76,7 +77,7 @@ def sweep(
         say = bar.write if progress else str
         if len(missing) < len(jobs):
             say(f"{len(jobs) - len(missing)} of {len(jobs)} runs are in {out} already")
-        outcomes = _outcomes(task, missing, threads, checkpoints, workers, ray, described[0]["device"] == "cuda", bar)
+        outcomes = _outcomes(task, missing, threads, checkpoints, workers, ray, shared["device"], bar)
         failures = _keep(task, outcomes, results, folder, bar, say)
     return list(filter(None, results.values())), list(filter(None, map(results.get, names))), failures
 
@@ -99,7 +100,7 @@ def _keep(
     factory = None if isinstance(task.model, Architecture | ClosedForm) else getattr(task.model, "source", task.model)
     failures = []
     for done, (name, outcome) in enumerate(outcomes, 1):
-        bar.update(done - bar.n)
+        bar.update(max(done - bar.n, 0))
         if isinstance(outcome, Failure):
             failures.append(outcome)
             if folder:
@@ -129,21 +130,19 @@ def _outcomes(
     checkpoints: Mapping[str, Checkpoint],
     workers: int | None,
     ray: str | None,
-    gpu: bool,
+    device: str,
     bar: tqdm,
 ) -> Iterator[Outcome]:
+    gpu = torch.device(device).type == "cuda"
+    shares_gpu = gpu and workers is None and len(jobs) > 1
     workers = min(workers or (1 if gpu else joblib.cpu_count(only_physical_cores=True)), len(jobs))
     if ray and jobs:
         yield from on_ray(task, jobs, threads, ray, gpu=gpu)
     elif workers > 1:
         yield from in_processes(task, jobs, threads, checkpoints, workers, torch.cuda.device_count() if gpu else 0)
     else:
-        for done, (name, job) in enumerate(jobs.items()):
-            yield attempt(name, job, task, threads, checkpoints.get(name), advance=partial(_advance, bar, done))
-
-
-def _advance(bar: tqdm, done: int, share: float) -> None:
-    bar.update(done + share - bar.n)
+        lanes = gpu_lanes(device, len(jobs)) if shares_gpu else [nullcontext()]
+        yield from in_turns(task, jobs, threads, checkpoints, lanes, lambda done: bar.update(done - bar.n))
 
 
 def _write_table(folder: Folder, results: dict[str, Result | None]) -> None:

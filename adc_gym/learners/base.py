@@ -31,6 +31,7 @@ class Recipe:
     Attributes:
         model: The task's model, which also names its learner.
         pool: The unlabelled items, if there are any to look at.
+        capture: Whether a GPU replays a network's update as a CUDA graph.
     """
 
     model: Any
@@ -39,6 +40,7 @@ class Recipe:
     device: torch.device
     allow_bfloat16: bool = True
     pool: PoolView | None = None
+    capture: bool = False
 
 
 class Predictor(ABC):

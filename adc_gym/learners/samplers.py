@@ -81,7 +81,10 @@ class GroupDro(WholeCollection):
     def feedback(self, sources: Tensor, difficulties: Tensor) -> None:
         # Dividing by its share makes a source's sum an estimate of its mean, however often it is drawn.
         gains = self._step_size * difficulties.nan_to_num(1.0) / self._shares.take(sources)
-        self._logits.view(-1).index_add_(0, sources.flatten(), gains.flatten())
+        if gains.is_cpu:  # Each device adds in a fixed order under only one of the two calls.
+            self._logits.view(-1).index_add_(0, sources.flatten(), gains.flatten())
+        else:
+            self._logits.view(-1).index_put_((sources.flatten(),), gains.flatten(), accumulate=True)
 
 
 def make_sampler(rule: UpdateRule, index: SourceIndex, generator: torch.Generator) -> Sampler:

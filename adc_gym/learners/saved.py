@@ -28,6 +28,7 @@ from adc_gym.errors import InputError
 from adc_gym.learners.base import Learner, Predictor, Recipe
 from adc_gym.learners.neural.predictor import NetworkPredictor
 from adc_gym.learners.neural.runner import Runner
+from adc_gym.learners.placement import has_backbone
 from adc_gym.learners.reading import ModelCandidates
 from adc_gym.learners.rules import get_rule
 from adc_gym.learners.trainer import learner_class
@@ -62,8 +63,10 @@ class TrainedModel:
         self._kind: str = card["kind"]
         self.encoder = card["encoder"] and encoder_from_json(card["encoder"])
         self._input_form = InputForm.from_json(card.get("input_form", {}))
+        suits_gpu = not card.get("learner") or has_backbone(self.encoder)  # The head and estimators use the CPU.
+        chosen = choose_device(device, suits_gpu=suits_gpu)
         with PrivateRandomness(0).active():
-            self.predictor = _rebuild(card, from_bytes(files[WEIGHTS]), model, choose_device(device))
+            self.predictor = _rebuild(card, from_bytes(files[WEIGHTS]), model, chosen)
         self.module = self.predictor.module().eval()
 
     def outputs(self, data: Any, *, encoding: str | None = None) -> torch.Tensor:

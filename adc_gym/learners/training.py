@@ -6,12 +6,12 @@ from typing import Any
 
 import torch
 
-from adc_gym.core.devices import choose_device
 from adc_gym.core.pool_view import PoolView
 from adc_gym.core.schedule import Pace
 from adc_gym.data.split import Split
 from adc_gym.errors import InputError, require_choice, require_count
 from adc_gym.learners.base import Recipe
+from adc_gym.learners.placement import device_for
 from adc_gym.learners.rules import REFIT, UpdateRule, get_rule
 from adc_gym.tasks.task import AnyTask, Task
 
@@ -27,15 +27,20 @@ class Training:
     updates: int
     precision: str
     device: torch.device
+    capture: bool = False
 
     def __post_init__(self) -> None:
         require_count("updates", self.updates)
         require_choice("precision", self.precision, ["auto", "float32"])
+        if not isinstance(self.capture, bool):
+            raise InputError(f"capture must be True or False, not {self.capture!r}")
 
     def recipe(self, task: Task, unlabelled: Split) -> Recipe:
         """`unlabelled` holds the items that the learner may look at."""
         pool = PoolView(unlabelled, sources_are_labels=task.sources_are_labels)
-        return Recipe(task.model, task.objective, self.update, self.device, self.precision == "auto", pool)
+        return Recipe(
+            task.model, task.objective, self.update, self.device, self.precision == "auto", pool, self.capture
+        )
 
 
 def plan_training(task: Task, num_labels: int, asked: Mapping[str, Any]) -> Training:
@@ -45,7 +50,8 @@ def plan_training(task: Task, num_labels: int, asked: Mapping[str, Any]) -> Trai
         update=choose_rule(task, task.defaults, asked),
         updates=asked.get("updates", task.defaults.get("updates", pace_of(task).updates(num_labels))),
         precision=asked.get("precision", "auto"),
-        device=choose_device(asked.get("device")),
+        device=device_for(task, asked),
+        capture=asked.get("capture", False),
     )
 
 

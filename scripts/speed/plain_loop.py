@@ -46,13 +46,13 @@ def make_cnn() -> nn.Module:
     )
 
 
-def images_by_class(root: Path, *, train: bool) -> list[Tensor]:
+def images_by_class(root: Path, device: str, *, train: bool) -> list[Tensor]:
     """Each class's images in a random order, shape (n, 1, 28, 28)."""
     data = FashionMNIST(root, train=train)
     order = torch.randperm(len(data))
     images = (data.data[order].unsqueeze(1).float() - PIXEL_CENTRE) / PIXEL_SCALE
     labels = data.targets[order]
-    return [images[labels == label] for label in range(NUM_CLASSES)]
+    return [images[labels == label].to(device) for label in range(NUM_CLASSES)]
 
 
 def predict(model: nn.Module, images: Tensor) -> Tensor:
@@ -61,7 +61,7 @@ def predict(model: nn.Module, images: Tensor) -> Tensor:
 
 
 def class_loss(logits: Tensor, label: int) -> Tensor:
-    return cross_entropy(logits, torch.full((len(logits),), label))
+    return cross_entropy(logits, torch.full((len(logits),), label, device=logits.device))
 
 
 def highest_upper_bound(model: nn.Module, stock: list[Tensor], counts: list[int], round_number: int) -> int:
@@ -74,12 +74,12 @@ def highest_upper_bound(model: nn.Module, stock: list[Tensor], counts: list[int]
     return bounds.index(max(bounds))
 
 
-def run(root: Path, rule: str, *, rounds: int, seed: int) -> Outcome:
+def run(root: Path, rule: str, *, rounds: int, seed: int, device: str = "cpu") -> Outcome:
     """One update per round, on a class that `rule` chooses: `ucb`, or `random`, which scores nothing."""
     torch.manual_seed(seed)
-    stock = images_by_class(root, train=True)
+    stock = images_by_class(root, device, train=True)
     counts = [0] * NUM_CLASSES
-    model = make_cnn()
+    model = make_cnn().to(device)
     optimiser = torch.optim.Adam(model.parameters(), lr=1e-3, weight_decay=1e-4)
     cosine = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, T_max=rounds)
 
@@ -93,15 +93,16 @@ def run(root: Path, rule: str, *, rounds: int, seed: int) -> Outcome:
             label = int(torch.randint(NUM_CLASSES, size=()))
         if done % BUY_EVERY == 0:
             counts[label] = min(counts[label] + PURCHASE_SIZE, len(stock[label]))
-        rows = torch.randint(counts[label], size=(BATCH_SIZE,))
+        rows = torch.randint(counts[label], size=(BATCH_SIZE,), device=device)
         optimiser.zero_grad()
         class_loss(model(stock[label][rows]), label).backward()
         optimiser.step()
         cosine.step()
+    next(model.parameters()).sum().item()  # It waits for a GPU to finish.
     seconds = time.perf_counter() - start
 
     accuracies = []
-    for label, images in enumerate(images_by_class(root, train=False)):
+    for label, images in enumerate(images_by_class(root, device, train=False)):
         right = predict(model, images).argmax(dim=1) == label
         accuracies.append(right.float().mean().item())
     return Outcome(seconds, min(accuracies), counts)

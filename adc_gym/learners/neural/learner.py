@@ -40,7 +40,8 @@ class NetworkLearner(NetworkPredictor, Learner):
         self._warm_start: WarmStart | None = None
         if isinstance(recipe.model, OwnModel) and not recipe.model.wrapper:
             self._suit(model)
-        self.update = Update(self.runner.place(model), self.objective, recipe.rule, self.runner, num_updates)
+        self.runner.place(model)
+        self.update = Update(model, self.objective, recipe.rule, self.runner, num_updates, capture=recipe.capture)
         self._generator = torch.Generator(self.device).manual_seed(seed)
         self._sampler = make_sampler(recipe.rule, collection.index, self._generator)
         self.augmenter = Augmenter(collection, recipe, num_updates, self._generator)

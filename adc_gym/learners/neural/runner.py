@@ -13,6 +13,11 @@ from adc_gym.core.devices import bfloat16_is_faster
 _TAKE_CHANNELS_LAST = ("torch.nn.", "torchvision.", "timm.", "adc_gym.")
 
 
+def count_weights(model: nn.Module) -> int:
+    """Lazy layers have no size before their first batch, and count as nothing."""
+    return sum(weight.numel() for weight in model.parameters() if not nn.parameter.is_lazy(weight))
+
+
 @dataclass(frozen=True)
 class Runner:
     """How a network is fed. `Runner(device)` is the plain float32 way."""
@@ -27,7 +32,7 @@ class Runner:
         if not any(isinstance(layer, nn.Conv2d) for layer in layers):
             return cls(device)
         channels_last = all(type(layer).__module__.startswith(_TAKE_CHANNELS_LAST) for layer in layers)
-        return cls(device, channels_last, allow_bfloat16 and bfloat16_is_faster(device))
+        return cls(device, channels_last, allow_bfloat16 and bfloat16_is_faster(device, count_weights(model)))
 
     def place(self, model: nn.Module) -> nn.Module:
         model.to(self.device)
@@ -44,7 +49,9 @@ class Runner:
         return inputs.float().div_(255) if inputs.dtype == torch.uint8 and inputs.ndim > 2 else inputs
 
     def precision(self) -> torch.autocast:
-        return torch.autocast("cpu", torch.bfloat16, enabled=self.bfloat16)
+        """A CUDA graph must hold its own casts of the weights, so a GPU caches none."""
+        kind = self.device.type
+        return torch.autocast(kind, torch.bfloat16, enabled=self.bfloat16, cache_enabled=kind == "cpu")
 
     @contextmanager
     def scoring(self, model: nn.Module) -> Iterator[None]:

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from adc_gym.core.state import Stateful
 from adc_gym.errors import InputError
+from adc_gym.learners.neural.replay import Replay
 from adc_gym.learners.neural.runner import Runner
 from adc_gym.learners.optimisers import Adam, average_shares, learning_rates, make_optimiser, update_average
 from adc_gym.learners.rules import UpdateRule
@@ -24,6 +25,7 @@ class Update(Stateful):
 
     `run` is the whole update. It reads its batch from buffers that keep their place, looks its rates up in a table on
     the device, and reads nothing back. A model with a method `thaw` may release more weights part of the way through.
+    With `capture`, a GPU replays `run` as a CUDA graph.
 
     Attributes:
         last: The network after the latest update.
@@ -35,7 +37,14 @@ class Update(Stateful):
     STATE = ("updates_done", "last", "average", "pace", "smoothing", "_optimisers", "_number")
 
     def __init__(
-        self, model: nn.Module, objective: Objective, rule: UpdateRule, runner: Runner, num_updates: int
+        self,
+        model: nn.Module,
+        objective: Objective,
+        rule: UpdateRule,
+        runner: Runner,
+        num_updates: int,
+        *,
+        capture: bool = False,
     ) -> None:
         parameters = [each for each in model.parameters() if each.requires_grad]
         if not parameters:
@@ -49,6 +58,7 @@ class Update(Stateful):
         self._objective = objective
         self.smoothing = rule.smoothing
         self._runner = runner
+        self._captures = capture and runner.device.type == "cuda"
         self._groups = [parameters]
         self._optimisers = [make_optimiser(parameters, rule, num_updates)]
         frozen = {id(each): each for each in model.parameters() if not each.requires_grad}
@@ -59,6 +69,7 @@ class Update(Stateful):
         self._schedule = self.losses.new_tensor(_schedule(rule, num_updates, thaw_update))
         self._number = torch.zeros(1, dtype=torch.int64, device=runner.device)
         self._batch: list[Tensor] = []
+        self._forget_graph()
         self._thaw_if_due()
 
     def __call__(self, inputs: Tensor, labels: Tensor, item_weights: Tensor) -> None:
@@ -67,7 +78,10 @@ class Update(Stateful):
             self._batch = [torch.empty_like(each) for each in batch]
         for buffer, values in zip(self._batch, batch, strict=True):
             buffer.copy_(values)
-        self.run()
+        if self._replay:
+            self._replay(self.run)
+        else:
+            self.run()
         self.updates_done += 1
         self._thaw_if_due()
 
@@ -92,6 +106,7 @@ class Update(Stateful):
         self.updates_done = state["updates_done"]
         self._thaw_if_due()
         super().load_state_dict(state)
+        self._forget_graph()
 
     def _thaw_if_due(self) -> None:
         if self._thaw_update is None or self.updates_done < self._thaw_update:
@@ -99,11 +114,15 @@ class Update(Stateful):
         self._thaw_update = None
         frozen = [each for each in self.last.parameters() if not each.requires_grad]
         self.last.thaw()
+        self._forget_graph()
         thawed = [each for each in frozen if each.requires_grad]
         if thawed:
             self._track(copy.deepcopy(self.average))  # It needs its own copy of what it shared.
             self._groups.append(thawed)
             self._optimisers.append(Adam(thawed, weight_decay=0))
+
+    def _forget_graph(self) -> None:
+        self._replay = Replay(self._runner.device) if self._captures else None
 
     def _track(self, average: nn.Module) -> None:
         self.average = average

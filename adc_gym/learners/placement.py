@@ -1,0 +1,49 @@
+"""The device that `auto` gives a task. A GPU pays microseconds for every call, which only enough arithmetic repays."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from adc_gym.core.devices import choose_device, is_auto
+from adc_gym.core.randomness import PrivateRandomness
+from adc_gym.learners.neural.runner import count_weights
+from adc_gym.learners.rules import UpdateRule
+from adc_gym.tasks.task import AnyTask, Task
+
+_LEAST_GPU_EPISODES = 1024
+_LEAST_GPU_PRODUCTS = 2**24  # Weights times items in an update: about a millisecond on one core.
+
+
+def device_for(task: AnyTask, asked: Mapping[str, Any]) -> torch.device:
+    """The one among the `asked` settings, or else the faster one for a single episode."""
+    device = asked.get("device")
+    has_a_choice = is_auto(device) and torch.cuda.is_available()
+    batch_size = asked.get("batch_size") or getattr(asked.get("update"), "batch_size", UpdateRule.batch_size)
+    return choose_device(device, suits_gpu=has_a_choice and _suits_gpu(task, batch_size))
+
+
+def device_for_batch(device: str | torch.device | None, num_episodes: int) -> torch.device:
+    """For episodes that train in one set of tensor operations."""
+    return choose_device(device, suits_gpu=num_episodes >= _LEAST_GPU_EPISODES)
+
+
+def has_backbone(encoder: object) -> bool:
+    return bool(getattr(encoder, "backbone", None))
+
+
+def _suits_gpu(task: AnyTask, batch_size: int) -> bool:
+    if not isinstance(task, Task):
+        return False
+    if has_backbone(task.encoder):  # Encoding is most of the work. The head computes on the CPU all the same.
+        return True
+    if getattr(task.model, "takes_no_rule", False):
+        return False
+    with PrivateRandomness(0).active():  # Reading an item and building a network may both draw.
+        inputs = task.pool.take_inputs(np.arange(1))
+        if inputs.ndim > 2 or not inputs.is_floating_point():  # Images and sequences use each weight many times.
+            return True
+        if hasattr(task.model, "learner"):
+            return False
+        return count_weights(task.model()) * batch_size >= _LEAST_GPU_PRODUCTS
