@@ -5,10 +5,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-import sklearn
 import torch
 import torch.nn.functional as F
-from sklearn.tree import ExtraTreeClassifier, ExtraTreeRegressor
 from torch import Tensor
 
 NUM_TREES = 64
@@ -73,6 +71,9 @@ def fit_forest(table: Tensor, labels: Tensor, num_classes: int, rng: np.random.G
         num_classes: Zero for regression.
         rng: Draws the folds and the splits.
     """
+    import sklearn  # It takes most of a second, and predicting does without it.
+    from sklearn.tree import ExtraTreeClassifier, ExtraTreeRegressor
+
     inputs = table.contiguous().numpy()
     targets = labels.numpy()
     num_outputs = num_classes or labels.shape[1]
@@ -95,10 +96,11 @@ def fit_forest(table: Tensor, labels: Tensor, num_classes: int, rng: np.random.G
             values[:, outputs] = estimator.tree_.value.reshape(len(values), -1)
             out_of_bag[held_out] += values[estimator.tree_.apply(inputs[held_out])]
             trees.append((estimator.tree_, values))
-    return ForestFit(_join(trees), torch.from_numpy(out_of_bag) * NUM_FOLDS / NUM_TREES)
+    return ForestFit(join_trees(trees), torch.from_numpy(out_of_bag) * NUM_FOLDS / NUM_TREES)
 
 
-def _join(trees: list[tuple[Any, np.ndarray]]) -> Forest:
+def join_trees(trees: list[tuple[Any, np.ndarray]]) -> Forest:
+    """From scikit-learn's trees, each with the values of its nodes."""
     roots = np.cumsum([0] + [tree.node_count for tree, _ in trees[:-1]])
     children = []
     for root, (tree, _) in zip(roots, trees, strict=True):
