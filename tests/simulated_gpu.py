@@ -231,7 +231,7 @@ def simulated_gpu(monkeypatch):
     with monkeypatch.context() as patch:
         for name, stand_in in vars(cuda).items():
             patch.setattr(torch.cuda, name, stand_in)
-        patch.setattr(torch.accelerator, "is_available", lambda: False)  # torch's optimisers would ask the driver.
+        # torch's optimisers would ask the driver.
         patch.setattr(torch.accelerator, "current_accelerator", lambda check_available=False: None)
         patch.setattr(torch, "Generator", _Generator)
         # Below the stand-in, where a trace looks, every tensor is on the CPU.

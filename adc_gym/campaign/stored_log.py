@@ -16,11 +16,13 @@ from adc_gym.campaign.store import Store
 from adc_gym.core.prediction_log import Predictions
 from adc_gym.core.storage import from_bytes, to_bytes
 from adc_gym.data.boxes.box import Box, BoxRows
+from adc_gym.data.label_sets import MULTI_LABEL
 from adc_gym.data.roles import class_values
 from adc_gym.errors import InputError
 from adc_gym.estimates.fresh import FreshEvidence
 from adc_gym.tasks.detection.objective import Detection
 from adc_gym.tasks.metrics import Metric, as_logits
+from adc_gym.tasks.multi_label import multi_label_objective
 from adc_gym.tasks.objectives import Objective, objective_for
 
 _NO_CHANCE = 10  # How far below all others lies the logit of a class that was added later.
@@ -33,12 +35,22 @@ class StoredLog(NamedTuple):
     objective: Objective
     origins: dict[int, str]
 
+    def batches_from(self, *origins: str) -> list[Predictions]:
+        """The log without the rows of other origins."""
+        batches = [
+            batch.rows(np.flatnonzero([self.origins[item] in origins for item in batch.items.tolist()]))
+            for batch in self.evidence.log.batches
+        ]
+        return [batch for batch in batches if len(batch.items)]
+
 
 def objective_of(setup: Setup) -> Objective:
     if setup.kind == "detection":
         if setup.metric is not None:
             raise InputError("a detector is always scored by mAP@50")
         return Detection(classes=tuple(setup.classes))
+    if setup.kind == MULTI_LABEL:
+        return multi_label_objective(class_values(setup.classes), setup.metric)
     plainest = "accuracy" if setup.classes else "rmse"
     name = plainest if setup.metric in (None, UNDECIDED) else str(setup.metric)
     return objective_for(class_values(setup.classes), name)
@@ -49,6 +61,9 @@ def label_rows(setup: Setup, labels: Sequence[Any]) -> Any:
         return BoxRows([[Box(*box) for box in boxes] for boxes in labels], setup.classes)
     if setup.kind == "regression":
         return np.array(labels, np.float32)
+    if setup.kind == MULTI_LABEL:
+        rows = [[name in own for name in setup.classes] for own in labels]
+        return np.array(rows, np.uint8).reshape(len(labels), len(setup.classes))
     codes = {name: code for code, name in enumerate(setup.classes)}
     return np.array([codes[name] for name in labels], np.int64)
 
@@ -95,28 +110,31 @@ def _own_losses(losses: Tensor) -> Objective:
 
 def _outputs(setup: Setup, blobs: Sequence[bytes]) -> Tensor:
     rows = [torch.from_numpy(np.load(io.BytesIO(blob), allow_pickle=False)) for blob in blobs]
-    return torch.cat([_for_all_classes(setup, row[None]) for row in rows])
+    return torch.cat([for_all_classes(setup, row[None]) for row in rows])
 
 
-def _for_all_classes(setup: Setup, outputs: Tensor) -> Tensor:
+def for_all_classes(setup: Setup, outputs: Tensor) -> Tensor:
     """In one shape, whichever model gave them. A class that was added since had no chance."""
     if setup.kind == "regression":
         return outputs.reshape(len(outputs), 1)
+    if setup.kind == MULTI_LABEL:
+        return F.pad(outputs, (0, len(setup.classes) - outputs.shape[1]), value=-_NO_CHANCE)
     if setup.kind != "classification":
         return outputs
     logits = as_logits(outputs)
     return F.pad(logits, (0, len(setup.classes) - logits.shape[1]), value=float(logits.min()) - _NO_CHANCE)
 
 
-def keep_pool_outputs(store: Store, outputs: Tensor | None, sources: np.ndarray) -> None:
-    """What the stored model says about a sample of the pool, if that tells anything."""
-    content = None if outputs is None else to_bytes({"outputs": outputs, "sources": torch.from_numpy(sources)})
-    store.set_fact("pool outputs", content and base64.b64encode(content).decode())
+def keep_left_out(store: Store, left_out: Predictions | None) -> None:
+    """The stored model's leave-one-out outputs, if it has any."""
+    content = left_out and to_bytes({"items": left_out.items, "outputs": left_out.outputs})
+    store.set_fact("left out", content and base64.b64encode(content).decode())
 
 
-def read_pool_outputs(store: Store) -> tuple[Tensor, np.ndarray] | None:
-    text = store.fact("pool outputs")
-    if not text:
+def read_left_out(store: Store) -> tuple[np.ndarray, Tensor] | None:
+    """The items and their outputs."""
+    text = store.fact("left out")
+    if not text or store.setup.model == "none":
         return None
     kept = from_bytes(base64.b64decode(text))
-    return _for_all_classes(store.setup, kept["outputs"]), kept["sources"].numpy()
+    return kept["items"], for_all_classes(store.setup, kept["outputs"])

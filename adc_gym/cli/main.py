@@ -1,6 +1,7 @@
 """Parsing, and turning a user's mistake into one line."""
 
 import argparse
+import io
 import os
 import sys
 import warnings
@@ -8,7 +9,7 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from typing import NoReturn
 
-from adc_gym.cli import campaign, compare, pool
+from adc_gym.cli import campaign, compare, pool, predict
 from adc_gym.errors import InputError, RunFailed, RunFailedWarning
 
 
@@ -24,6 +25,7 @@ def make_parser() -> argparse.ArgumentParser:
     compare.add_commands(commands)
     pool.add_commands(commands)
     campaign.add_commands(commands)
+    predict.add_commands(commands)
     return parser
 
 
@@ -34,6 +36,8 @@ def _show_warning(message: object, *where: object, **more: object) -> None:
 def main(argv: Sequence[str] | None = None) -> int:
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())  # So that module:attribute finds the user's files.
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Redirected output may have an encoding that lacks a name's letters.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         arguments = make_parser().parse_args(argv)
         with warnings.catch_warnings():

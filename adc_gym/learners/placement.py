@@ -29,21 +29,22 @@ def device_for_batch(device: str | torch.device | None, num_episodes: int) -> to
     return choose_device(device, suits_gpu=num_episodes >= _LEAST_GPU_EPISODES)
 
 
-def has_backbone(encoder: object) -> bool:
+def may_suit_gpu(model: object, encoder: object) -> bool:
+    """Only networks do, pretrained encoders among them. Any other kind of model names its `learner`."""
+    return _is_pretrained(encoder) or not hasattr(model, "learner")
+
+
+def _is_pretrained(encoder: object) -> bool:
     return bool(getattr(encoder, "backbone", None))
 
 
 def _suits_gpu(task: AnyTask, batch_size: int) -> bool:
-    if not isinstance(task, Task):
+    if not isinstance(task, Task) or not may_suit_gpu(task.model, task.encoder):
         return False
-    if has_backbone(task.encoder):  # Encoding is most of the work. The head computes on the CPU all the same.
+    if _is_pretrained(task.encoder):  # Encoding is most of the work. The head computes on the CPU all the same.
         return True
-    if getattr(task.model, "takes_no_rule", False):
-        return False
     with PrivateRandomness(0).active():  # Reading an item and building a network may both draw.
         inputs = task.pool.take_inputs(np.arange(1))
         if inputs.ndim > 2 or not inputs.is_floating_point():  # Images and sequences use each weight many times.
             return True
-        if hasattr(task.model, "learner"):
-            return False
         return count_weights(task.model()) * batch_size >= _LEAST_GPU_PRODUCTS

@@ -28,7 +28,7 @@ from adc_gym.errors import InputError
 from adc_gym.learners.base import Learner, Predictor, Recipe
 from adc_gym.learners.neural.predictor import NetworkPredictor
 from adc_gym.learners.neural.runner import Runner
-from adc_gym.learners.placement import has_backbone
+from adc_gym.learners.placement import may_suit_gpu
 from adc_gym.learners.reading import ModelCandidates
 from adc_gym.learners.rules import get_rule
 from adc_gym.learners.trainer import learner_class
@@ -61,11 +61,11 @@ class TrainedModel:
             raise InputError(f"this model has format {card['format']}; upgrade adc-gym to open it")
         self.classes: list[str | int] | None = card["classes"]
         self._kind: str = card["kind"]
+        self._label_offset = np.array(card.get("label_offset", 0))
         self.encoder = card["encoder"] and encoder_from_json(card["encoder"])
         self._input_form = InputForm.from_json(card.get("input_form", {}))
-        suits_gpu = not card.get("learner") or has_backbone(self.encoder)  # The head and estimators use the CPU.
-        chosen = choose_device(device, suits_gpu=suits_gpu)
         with PrivateRandomness(0).active():
+            chosen = choose_device(device, suits_gpu=may_suit_gpu(_model_of(card, model), self.encoder))
             self.predictor = _rebuild(card, from_bytes(files[WEIGHTS]), model, chosen)
         self.module = self.predictor.module().eval()
 
@@ -106,7 +106,8 @@ class TrainedModel:
         if isinstance(self.encoder, QuestionEncoder):
             return np.array(self.encoder.decode(outputs.long().numpy()))
         if self.classes is None:
-            return (outputs.squeeze(1) if outputs.ndim == 2 else outputs).numpy()
+            numbers = (outputs.squeeze(1) if outputs.ndim == 2 else outputs).numpy()
+            return numbers + self._label_offset if self._label_offset.any() else numbers
         if self._kind == MULTI_LABEL:
             return decode_rows(outputs.numpy() > 0, self.classes)
         return np.array(self.classes)[as_logits(outputs).argmax(1).numpy()]
@@ -190,6 +191,7 @@ def model_files(task: AnyTask, learner: Learner) -> ModelFiles:
         "reads_probabilities": getattr(learner.objective, "reads_probabilities", False),
         "input_form": asdict(getattr(task, "input_form", InputForm())),
         "classes": task.classes,
+        "label_offset": getattr(task, "label_offset", 0),
         "encoder": task.encoder and encoder_to_json(task.encoder),
     }
     return {CARD: json.dumps(card, indent=1).encode(), WEIGHTS: to_bytes(learner.model_state())}
