@@ -52,7 +52,7 @@ def _is_gpu(device):
 
 def _require_one_device(name, tensors):
     """A number on the CPU may join in."""
-    if any(map(_on_gpu, tensors)) and any(each.ndim and each.numel() and not _on_gpu(each) for each in tensors):
+    if any(map(_on_gpu, tensors)) and any(each.ndim and not _on_gpu(each) for each in tensors):
         raise RuntimeError(f"{name} got tensors on both cuda:0 and cpu")
 
 

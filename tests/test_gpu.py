@@ -165,10 +165,9 @@ def test_a_model_from_a_gpu_predicts_on_either_device(gpu, tmp_path):
         np.testing.assert_allclose(there.predict_proba(data), here.predict_proba(data), atol=1e-4)
 
 
-@pytest.mark.parametrize("agent", ["default", "rambo"])
-def test_a_run_on_a_gpu_resumes_from_its_checkpoint(gpu, agent, tmp_path, monkeypatch):
+def test_a_run_on_a_gpu_resumes_from_its_checkpoint(gpu, tmp_path, monkeypatch):
     settings = {"device": "cuda", "capture": True, "budget": 36, "steps": 6, "updates": 12}
-    straight = adc_gym.run(blobs(), agent, **settings)
+    straight = adc_gym.run(blobs(), **settings)
     step = AdaptiveCollectEnv.step
     steps = []
 
@@ -183,12 +182,12 @@ def test_a_run_on_a_gpu_resumes_from_its_checkpoint(gpu, agent, tmp_path, monkey
     monkeypatch.setattr(AdaptiveCollectEnv, "step", failing_once)
     monkeypatch.setattr("adc_gym.experiments.plots.save_plots", lambda *_: None)
     with pytest.raises(KeyboardInterrupt):
-        adc_gym.run(blobs(), agent, out=tmp_path, **settings)
-    assert without_time(adc_gym.run(blobs(), agent, out=tmp_path, **settings)) == without_time(straight)
+        adc_gym.run(blobs(), out=tmp_path, **settings)
+    assert without_time(adc_gym.run(blobs(), out=tmp_path, **settings)) == without_time(straight)
     assert steps == [0, 1, 2, 3, 3, 4, 5]
 
 
-@pytest.mark.parametrize("options", [{}, {"model": "mlp", "picker": "bald", "agent": "rambo"}], ids=["head", "mlp"])
+@pytest.mark.parametrize("options", [{}, {"model": "mlp", "picker": "bald"}], ids=["head", "mlp"])
 def test_a_campaign_works_on_a_gpu(gpu, options, tmp_path):
     table = traces.table(150).drop(columns="amount").rename(columns={"label": "truth"})
     fixed = {"classes": traces.CLASSES, "budget": 60, "updates": 4, "columns": {"truth": "ignore"}}

@@ -20,6 +20,7 @@ import torch
 import adc_gym
 from adc_gym.core.devices import choose_device
 from adc_gym.data.vision import data_root
+from adc_gym.experiments.comparison import Comparison
 from adc_gym.tasks.task import Task
 from scripts.speed import plain_loop
 
@@ -62,7 +63,7 @@ def check_repeats(arguments: argparse.Namespace) -> bool:
     return all_repeat
 
 
-def compare(task: Task, rounds: int, num_seeds: int, **options: object) -> adc_gym.Comparison:
+def compare(task: Task, rounds: int, num_seeds: int, **options: object) -> Comparison:
     """With the plain loop's budget and number of updates."""
     budget = rounds // plain_loop.BUY_EVERY * plain_loop.PURCHASE_SIZE
     settings = {"budget": budget, "updates": rounds, "picker": "random", "augment": "auto-mirror"}
