@@ -40,6 +40,7 @@ from adc_gym.learners.deploy.onnx_file import OnnxExport, export_onnx
 from adc_gym.learners.deploy.pixels import BackboneFeatures
 from adc_gym.learners.neural.predictor import NetworkPredictor
 from adc_gym.learners.neural.runner import Runner
+from adc_gym.learners.placement import may_suit_gpu
 from adc_gym.learners.reading import ModelCandidates
 from adc_gym.learners.rules import get_rule
 from adc_gym.learners.trainer import learner_class
@@ -77,7 +78,8 @@ class TrainedModel:
         self.encoder = card["encoder"] and encoder_from_json(card["encoder"])
         self.input_form = InputForm.from_json(card.get("input_form", {}))
         with PrivateRandomness(0).active():
-            self.predictor = _rebuild(card, from_bytes(files[WEIGHTS]), model, choose_device(device))
+            chosen = choose_device(device, suits_gpu=may_suit_gpu(_model_of(card, model), self.encoder))
+            self.predictor = _rebuild(card, from_bytes(files[WEIGHTS]), model, chosen)
         self._card = card
         self._on_cpu = partial(TrainedModel, files, model, "cpu")
 
