@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from adc_gym.core.prediction_log import Predictions
@@ -93,7 +94,7 @@ class Evidence:
         so they get the outputs of a model that had not learnt them.
         """
         best_row = {item: row for row, item in enumerate(rows.items.tolist())}
-        found = np.array([best_row.get(item, -1) for item in self.pool.items.tolist()], np.int64)
+        found = torch.tensor([best_row.get(item, -1) for item in self.pool.items.tolist()])
         outputs = self.pool.outputs.cpu().clone()
         outputs[found >= 0] = rows.outputs[found[found >= 0]]
         return self.pool._replace(outputs=outputs)
