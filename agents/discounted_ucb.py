@@ -19,10 +19,12 @@ class DiscountedUcb:
     subset_size = 32
 
     def __init__(self, discount: float = 0.9, bound: float = 1.0) -> None:
-        self.discount, self.bound = discount, bound
+        self.discount = discount
+        self.bound = bound
 
     def reset(self, context: Context) -> None:
-        self._totals, self._counts = np.zeros(context.num_sources), np.zeros(context.num_sources)
+        self._totals = np.zeros(context.num_sources)
+        self._counts = np.zeros(context.num_sources)
         self._heard = np.ones(context.num_sources, bool)  # The warm-up visits every source.
 
     def act(self, observation: Observation) -> int:

@@ -15,7 +15,8 @@ class EpsilonGreedy:
         self.alpha = alpha
 
     def reset(self, context: Context) -> None:
-        self._rng, self._round = context.rng, 0
+        self._rng = context.rng
+        self._round = 0
 
     def epsilon(self, t: int, num_sources: int, num_items: float) -> float:
         return 1.0 if t == 1 else (self.alpha * num_sources * math.log(t) / (2 * num_items)) ** (1 / 3) / 2

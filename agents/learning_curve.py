@@ -30,8 +30,11 @@ class LearningCurve:
         return np.clip((0.3 - (xy - x * y / weight)) / (1 + xx - x * x / weight), 0.05, 1)
 
     def act(self, observation: Observation) -> int:
-        counts, loss, spent = observation["counts"], observation["loss"], observation["spent"]
-        x, y = np.log(np.maximum(counts, 1)), np.log(np.maximum(loss, 0.01))
+        counts = observation["counts"]
+        loss = observation["loss"]
+        spent = observation["spent"]
+        x = np.log(np.maximum(counts, 1))
+        y = np.log(np.maximum(loss, 0.01))
         self._sums += (counts > self._counts) * observation["support"] * np.stack([np.ones_like(x), x, y, x * x, x * y])
         self._counts = counts
         if spent.sum() < self.pilot:

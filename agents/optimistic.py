@@ -25,7 +25,8 @@ class Optimistic:
 
     def act(self, observation: Observation) -> int:
         self._purchases += int(observation["buying"][0])
-        loss, support = observation["loss"], np.maximum(observation["support"], 1e-12)
+        loss = observation["loss"]
+        support = np.maximum(observation["support"], 1e-12)
         level = float(np.clip(loss.max(), 0.01, 0.5))
         radius = np.sqrt(level * (1 - level) * math.log(self._purchases) / (2 * support))
         return best(loss + self.caution * radius, observation)

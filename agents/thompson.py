@@ -20,7 +20,8 @@ class Thompson:
         self._rng = context.rng
 
     def act(self, observation: Observation) -> int:
-        difficulty, flips = np.clip(observation["loss"], 0, 1), self.strength * observation["support"]
+        difficulty = np.clip(observation["loss"], 0, 1)
+        flips = self.strength * observation["support"]
         return best(self._rng.beta(1 + flips * difficulty, 1 + flips * (1 - difficulty)), observation)
 
 

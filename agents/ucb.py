@@ -16,7 +16,8 @@ class Ucb:
     """
 
     def __init__(self, bound: float = 1.0, alpha: float = 0.5) -> None:
-        self.bound, self.alpha = bound, alpha
+        self.bound = bound
+        self.alpha = alpha
 
     def reset(self, context: Context) -> None:
         self._round = 0

@@ -119,7 +119,9 @@ def with_sigmoid():
 
 
 @pytest.mark.parametrize(
-    "model", [None, "linear", with_sigmoid, LinearSVC(), ClassifierChain(LogisticRegression())], ids=str
+    "model",
+    [None, "linear", with_sigmoid, LinearSVC(), ClassifierChain(LogisticRegression())],
+    ids=lambda model: getattr(model, "__name__", str(model)),
 )
 def test_every_kind_of_model_learns_and_predicts_lists_once_loaded(model, tmp_path):
     training = {"updates": 80, "learning_rate": 0.2} if model in ("linear", with_sigmoid) else {}
