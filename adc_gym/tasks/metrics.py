@@ -61,6 +61,15 @@ class Tally(NamedTuple):
     given: Tensor
     right: Tensor
 
+    def recalls(self) -> Tensor:
+        return self.right / self.true
+
+    def f1s(self) -> Tensor:
+        return 2 * self.right / (self.true + self.given)
+
+    def f1_if_present(self, code: int) -> Tensor:
+        return self.f1s().where(self.true > 0, torch.nan)[code]
+
 
 def as_logits(outputs: Tensor) -> Tensor:
     """One logit per class; a single output is taken as the logit of the second of two."""
@@ -85,24 +94,20 @@ def accuracy(outputs: Tensor, labels: Tensor) -> Tensor:
 
 def balanced_accuracy(outputs: Tensor, labels: Tensor) -> Tensor:
     """The mean recall of the classes that the items have."""
-    tally = _tally(outputs, labels)
-    return (tally.right / tally.true).nanmean()
+    return _tally(outputs, labels).recalls().nanmean()
 
 
 def macro_f1(outputs: Tensor, labels: Tensor) -> Tensor:
     """The mean F1 of the classes that the items have or were given."""
-    tally = _tally(outputs, labels)
-    return (2 * tally.right / (tally.true + tally.given)).nanmean()
+    return _tally(outputs, labels).f1s().nanmean()
 
 
 def recall(code: int, outputs: Tensor, labels: Tensor) -> Tensor:
-    tally = _tally(outputs, labels)
-    return tally.right[code] / tally.true[code]
+    return _tally(outputs, labels).recalls()[code]
 
 
 def f1(code: int, outputs: Tensor, labels: Tensor) -> Tensor:
-    tally = _tally(outputs, labels)
-    return (2 * tally.right / (tally.true + tally.given)).where(tally.true > 0, torch.nan)[code]
+    return _tally(outputs, labels).f1_if_present(code)
 
 
 def auc(outputs: Tensor, labels: Tensor) -> Tensor:

@@ -32,8 +32,7 @@ def micro_f1(outputs: Tensor, labels: Tensor) -> Tensor:
 
 
 def macro_f1(outputs: Tensor, labels: Tensor) -> Tensor:
-    tally = _tally(outputs, labels)
-    return (2 * tally.right / (tally.true + tally.given)).nanmean()
+    return _tally(outputs, labels).f1s().nanmean()
 
 
 def exact_match(outputs: Tensor, labels: Tensor) -> Tensor:
@@ -52,13 +51,11 @@ def mean_auc(outputs: Tensor, labels: Tensor) -> Tensor:
 
 
 def recall(code: int, outputs: Tensor, labels: Tensor) -> Tensor:
-    tally = _tally(outputs, labels)
-    return tally.right[code] / tally.true[code]
+    return _tally(outputs, labels).recalls()[code]
 
 
 def f1(code: int, outputs: Tensor, labels: Tensor) -> Tensor:
-    tally = _tally(outputs, labels)
-    return (2 * tally.right / (tally.true + tally.given)).where(tally.true > 0, torch.nan)[code]
+    return _tally(outputs, labels).f1_if_present(code)
 
 
 _METRICS = {
