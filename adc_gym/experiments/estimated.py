@@ -13,28 +13,23 @@ from adc_gym.core.source_index import is_probe
 from adc_gym.envs.episode import Episodes
 from adc_gym.estimates.current import can_estimate, current_scores
 from adc_gym.estimates.evidence import Evidence, PoolSample, sample_rows
-from adc_gym.estimates.intervals import measured_score, recent_rows
 from adc_gym.learners.reading import candidates_of
 
 _COLUMNS = ("estimate", "low", "high")
 
 
 def estimated_scores(episodes: Episodes) -> dict[str, float]:
-    """The columns `estimate:SOURCE`, `low:SOURCE` and `high:SOURCE`, for the sources that there is evidence about."""
+    """The columns `estimate:SOURCE`, `low:SOURCE` and `high:SOURCE`, for the sources that there is evidence about.
+
+    There are none where the classes are the sources, since the pool's sources are then hidden like its labels.
+    """
     learner = episodes.learner
     pool = learner.recipe.pool
-    if pool is None or not can_estimate(learner.objective):
+    if pool is None or pool.sources is None or not can_estimate(learner.objective):
         return {}
     names = episodes.task.source_names
     with PrivateRandomness(0, learner.device).active():
-        if pool.sources is None:  # They are the labels.
-            recent = [recent_rows(episodes.evidence.log.batches, source) for source in range(len(names))]
-            scores = [
-                None if rows is None else measured_score(learner.objective, rows.outputs, rows.labels)
-                for rows in recent
-            ]
-        else:
-            scores = current_scores(learner.objective, _evidence(episodes, pool, pool.sources), len(names))
+        scores = current_scores(learner.objective, _evidence(episodes, pool, pool.sources), len(names))
     return {
         f"{column}:{name}": value
         for name, score in zip(names, scores, strict=True)
