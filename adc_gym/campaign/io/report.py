@@ -89,7 +89,7 @@ def _scores(status: Status) -> str:
             _paragraph(
                 f"The score is {': '.join(filter(None, [status.metric, meaning]))}. "
                 f"{'Higher' if sign > 0 else 'Lower'} is better. "
-                "The true score lies in the range nine times in ten."
+                "The range is meant to hold the true score nine times in ten."
             ),
             _table(heads, rows),
             f"<p><small>{axes}{dashes}</small></p>",
@@ -122,7 +122,7 @@ def _needs(status: Status) -> str:
         [
             _paragraph(f"The target is a score of {status.target:g} in every source. {total_text(status)}"),
             _table(["Source", "More labels (likely range)", "Cost (likely range), or what is in the way"], rows),
-            "<p><small>The forecast extends the progress so far, and narrows as labels come in. Out of reach means "
+            "<p><small>The forecast extends the progress so far, and is rough in the first batches. Out of reach means "
             "that labelling all of the source's items would probably not be enough.</small></p>",
         ]
     )
