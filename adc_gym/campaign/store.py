@@ -365,6 +365,10 @@ class Store:
         """Those that were drawn at random, and not by a picker."""
         return self._column("SELECT item FROM states WHERE random")
 
+    def fair_items(self) -> list[int]:
+        """Those that were not picked for being hard: the random ones, the user's own, and the first batch."""
+        return self._column("SELECT item FROM states WHERE random OR batch IS NULL OR batch = 1")
+
     def taken_items(self) -> list[int]:
         """Those that no batch may have: labelled, pending or skipped."""
         return self._column("SELECT item FROM states WHERE state != 'released'")

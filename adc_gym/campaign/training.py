@@ -164,12 +164,24 @@ def train(folder: Path, device: str | None) -> None:
 
 
 def _decide_metric(store: Store) -> None:
-    """Once, from the first labels: later ones are picked for being hard, which evens the classes out."""
+    """Picking hard items evens the classes out. So any labels can show a rare class, but only fair ones its absence."""
     setup = store.setup
     numbers, labels = labelled(store) if setup.metric == UNDECIDED else ([], [])
-    if len(numbers) >= LEAST_ITEMS_FOR_SHARES:
-        metric = usual_metric(label_rows(setup, labels), fetch(store, numbers, images=False).sources)
-        store.setup = replace(setup, metric=metric)
+    if len(numbers) < LEAST_ITEMS_FOR_SHARES:
+        return
+    codes = label_rows(setup, labels)
+    sources = fetch(store, numbers, images=False).sources
+    is_fair = np.isin(numbers, store.fair_items())
+    has_enough_fair = is_fair.sum() >= LEAST_ITEMS_FOR_SHARES
+    if _hides_a_class(codes, sources) or (has_enough_fair and _hides_a_class(codes[is_fair], sources[is_fair])):
+        store.setup = replace(setup, metric="balanced-accuracy")
+    elif has_enough_fair:
+        store.setup = replace(setup, metric="accuracy")
+
+
+def _hides_a_class(codes: np.ndarray, sources: np.ndarray) -> bool:
+    """Whether accuracy would. A campaign has several classes, so if only one has come up, the others are rare."""
+    return len(np.unique(codes)) == 1 or usual_metric(codes, sources) != "accuracy"
 
 
 def _decide_label_offset(store: Store) -> None:
