@@ -156,6 +156,13 @@ def test_a_measurement_that_is_sorted_is_an_input(rng):
     assert len(task_from_table(frame).encoder.columns) == 9
 
 
+def test_a_year_is_an_input_and_an_id_in_its_range_is_not():
+    panel = noise().assign(built=1970 + ROWS % 50)
+    assert "built" in task_from_table(panel).encoder.columns
+    series = noise(90).assign(Year=1930 + ROWS[:90], ticket=2001 + ROWS[:90])
+    assert task_from_table(series).encoder.columns == ["p", "q", "r", "Year"]
+
+
 def test_a_restatement_of_the_label_is_left_out_and_a_near_one_named(tmp_path):
     frame = noise()
     is_yes = frame["label"] == "yes"
