@@ -99,6 +99,10 @@ def test_subtotals_are_left_out_and_a_class_named_average_is_not():
     assert num_items(task_from_table(table(["good", "bad", "average"]))) == 300
 
 
+def test_a_last_row_with_the_value_average_is_an_item():
+    assert num_items(task_from_table(table(["no", "yes"], grade=["good"] * 299 + ["average"]))) == 300
+
+
 @pytest.mark.parametrize("model", [None, "mlp"])
 def test_an_offset_in_regression_labels_changes_nothing(model):
     labels = X[:, 0] + X[:, 1]

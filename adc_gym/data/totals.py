@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_string_dtype
 
-from adc_gym.data.cells import plain_numbers
+from adc_gym.data.cells import plain_numbers, to_text
 from adc_gym.data.tables import Table
 
 _FOOTER = re.compile(r"(?i)((grand |overall )?totals?|sum|average|mean|median|gesamt|summe|totale|totaal|合計|合计):?")
+_WORD = re.compile(r"[^\W\d]")
 _SUBTOTAL = r"(?i)total"
 _MOST_FOOTER_ROWS = 4
 _LEAST_SUMMED = 10
@@ -35,10 +36,19 @@ def without_totals(table: Table, label: str, sources: Sequence[str], notes: list
 
 def _is_named_footer(frame: pd.DataFrame, row: int) -> bool:
     """The word must stand only there, since `average` may be an ordinary value."""
-    for name, cell in frame.iloc[[row]].astype(object).iloc[0].items():
+    cells = frame.iloc[[row]].astype(object).iloc[0]
+    for name, cell in cells.items():
         if isinstance(cell, str) and _FOOTER.fullmatch(cell.strip()) and (frame[name] == cell).sum() == 1:
-            return True
+            return not _is_ordinary(frame, cells)
     return False
+
+
+def _is_ordinary(frame: pd.DataFrame, cells: pd.Series) -> bool:
+    """Whether the row is filled in and shares a word, such as its source, with many others."""
+    if to_text(cells.dropna().map(str)).count() < len(cells):
+        return False
+    words = {name: cell for name, cell in cells.items() if isinstance(cell, str) and _WORD.match(cell)}
+    return any((frame[name] == word).sum() > _MOST_FOOTER_ROWS for name, word in words.items())
 
 
 def _named_subtotals(headings: pd.DataFrame) -> np.ndarray:
