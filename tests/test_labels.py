@@ -64,6 +64,14 @@ def test_a_campaign_takes_minus_one_as_not_yet_labelled(tmp_path):
     assert "Taken as not yet labelled: 180 items" in str(started)
 
 
+def test_a_campaign_can_be_told_that_minus_one_is_an_amount(tmp_path):
+    frame = table([-1, 0.5, 2.25])
+    options = {"budget": 400, "model": "none", "kind": "regression", "missing_label": ""}
+    campaign = Campaign.init(tmp_path / "campaign", frame[:150], **options)
+    campaign.extend(frame[150:])
+    assert (campaign.labels()["label"] == -1).sum() == 100
+
+
 def test_one_value_spelt_in_two_ways_is_one_value():
     colours = np.where(X[:, 0] > 0, "red", "dark blue")
     labels = np.where(X[:, 0] > 0, "dog", "caf\u00e9").astype(object)
@@ -72,6 +80,10 @@ def test_one_value_spelt_in_two_ways_is_one_value():
     assert task.classes == ("caf\u00e9", "dog")
     new = pd.DataFrame({"p": ["Red", "DARK  BLUE"], "q": 0.0})
     assert adc_gym.run(task, "equal", budget=60).model.predict(new).tolist() == ["dog", "caf\u00e9"]
+
+
+def test_genotypes_keep_their_case():
+    assert task_from_table(table(["AA", "Aa", "aa"])).classes == ("AA", "Aa", "aa")
 
 
 def test_the_letters_of_an_alphabet_keep_their_case():

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from adc_gym.learners.saved import TrainedModel
 
 _SAMPLE_PER_SOURCE = 100
-_INHERITED = ("label_column", "source_column", "split_column", "id_column", "source_pattern")
+_INHERITED = ("label_column", "source_column", "split_column", "missing_label", "id_column", "source_pattern")
 
 
 @dataclass(frozen=True, repr=False)

@@ -8,7 +8,16 @@ from typing import Any
 
 from adc_gym.cli import data, options
 
-_READING = ("label_column", "source_column", "split_column", "source_pattern", "source_table", "encoding", "decimal")
+_READING = (
+    "label_column",
+    "source_column",
+    "split_column",
+    "missing_label",
+    "source_pattern",
+    "source_table",
+    "encoding",
+    "decimal",
+)
 _FORMATS = ["csv", "xlsx", "label-studio", "cvat"]
 _OUT = "a .csv or .xlsx, a .json for Label Studio, or a .zip of images for CVAT"
 _SUGGEST = "show labellers the model's answer, except for the items that measure the model"

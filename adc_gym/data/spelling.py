@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 _WHOLE_NUMBER = re.compile(r"(?P<sign>-?)0*(?P<digits>\d+)([.,]0{1,2})?")
 _LETTERS_OF_AN_ALPHABET = 5  # With so many letters in both cases, as in handwriting or chess, the case has a meaning.
@@ -23,10 +23,18 @@ def usual_spellings(counts: Mapping[str, int]) -> dict[str, str]:
     letters = Counter(key for key in keys.values() if len(key) == 1 and key.isalpha())
     if sum(count > 1 for count in letters.values()) >= _LETTERS_OF_AN_ALPHABET:
         keys |= {value: value for value in counts if len(value) == 1}
+    keys |= {value: value for value in _genotypes(counts)}
     usual: dict[str, str] = {}
     for value in sorted(counts, key=lambda each: (-counts[each], len(each), each)):
         usual.setdefault(keys[value], value)
     return {value: usual[key] for value, key in keys.items()}
+
+
+def _genotypes(values: Collection[str]) -> list[str]:
+    """Values such as `AA`, `Aa` and `aa`, which differ in nothing but their case."""
+    mixed = [value for value in values if len(value) == 2 and value[0].isupper() and value[1] == value[0].lower()]
+    triples = [(value.upper(), value, value.lower()) for value in mixed]
+    return [value for triple in triples if all(each in values for each in triple) for value in triple]
 
 
 def find_values(values: Iterable[str], known: Sequence[str]) -> list[int]:

@@ -40,6 +40,7 @@ class ReadOptions:
     label_column: str | None = None
     source_column: str | Sequence[str] | None = None
     split_column: str | None = None
+    missing_label: str | float | None = None
     id_column: str | None = None
     no_labels: bool = False
     source: str | None = None
@@ -185,7 +186,7 @@ def _from_table(data: Data, setup: Setup, options: ReadOptions) -> tuple[Pool, n
 
     has_labels = roles.label in table.frame and not options.no_labels
     if has_labels:
-        table = _without_marks(table, roles, setup, notes)
+        table = _without_marks(table, roles, setup, options.missing_label, notes)
     if has_labels and not setup.classes and setup.kind != "regression":
         setup = _with_classes_found(setup, table, roles)
     setup = replace(setup, kind=setup.kind or "classification")
@@ -202,16 +203,18 @@ def _from_table(data: Data, setup: Setup, options: ReadOptions) -> tuple[Pool, n
     return pool, roles.held_out_rows(table)
 
 
-def _without_marks(table: Table, roles: Roles, setup: Setup, notes: list[str]) -> Table:
+def _without_marks(table: Table, roles: Roles, setup: Setup, mark: object, notes: list[str]) -> Table:
     """With empty cells where the label is a mark for none, such as -1, and is no class of the campaign's."""
     column = table.column(roles.label)
     held_out = np.ones(len(table), bool) if setup.classes else roles.held_out_rows(table)
     place = f"{table.name}, column {roles.label!r}"
-    marked = marked_unlabelled(column, place, held_out=held_out, is_sure=bool(setup.kind))
+    marked = marked_unlabelled(column, place, held_out=held_out, mark=mark, is_sure=bool(setup.kind))
     marked &= to_known_codes(column, setup.classes) < 0
     if not marked.any():
         return table
-    notes.append(f"Taken as not yet labelled: {marked.sum()} items with the label {str(column[marked].iloc[0])!r}")
+    value = str(column[marked].iloc[0])
+    remedy = "; if it is one, pass --missing-label ''" if mark is None and not setup.classes else ""
+    notes.append(f"Taken as not yet labelled: {marked.sum()} items with the label {value!r}{remedy}")
     return replace(table, frame=table.frame.assign(**{roles.label: to_text(column).mask(marked)}))
 
 
