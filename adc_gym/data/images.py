@@ -153,22 +153,6 @@ def _upright_size(image: Image.Image) -> tuple[int, int]:
     return (image.height, image.width) if turned and image.format != "TIFF" else image.size
 
 
-def _walk(root: Path) -> Iterator[tuple[str, list[str], list[str]]]:
-    """As `os.walk`, and through links that do not lead above `root`. Each folder comes once."""
-    real_root = root.resolve()
-    seen = set()
-    tops = [str(root)]
-    for top in tops:  # It grows as links are found.
-        for folder, folders, files in os.walk(top):
-            real = Path(folder).resolve()
-            if real in seen or real in real_root.parents:
-                folders.clear()
-                continue
-            seen.add(real)
-            yield folder, folders, files
-            tops += [path for name in sorted(folders) if os.path.islink(path := os.path.join(folder, name))]
-
-
 def is_image_folder(data: object) -> bool:
     """Any folder is one, unless it holds Parquet files and no images."""
     if not isinstance(data, str | Path) or not Path(data).expanduser().is_dir():

@@ -73,7 +73,7 @@ def measurable(test: Split, source_names: Sequence[str], notes: list[str]) -> Sp
     least = min(LEAST_TEST_ITEMS, (sizes.max() + 1) // 2)
     too_few = (sizes > 0) & (sizes < least)
     if too_few.any():
-        names = [source_names[source] for source in np.flatnonzero(too_few)]
+        names = [source_names[source] for source in np.flatnonzero(too_few).tolist()]
         notes.append(f"Unmeasured, for having fewer than {least} test items: {listed(names)}")
     if sizes[~too_few & (sizes > 0)].min() < LEAST_TEST_ITEMS:
         notes.append(f"Scores on fewer than {LEAST_TEST_ITEMS} test items are mostly chance; give more data")
