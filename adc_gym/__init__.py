@@ -23,6 +23,7 @@ _EXPORTS = {
     "Learner": "learners.base",
     "UpdateRule": "learners.rules",
     "compare": "experiments.compare",
+    "linear_task": "tasks.to_linear",
     "load_model": "learners.saved",
     "task_from_arrays": "tasks.from_arrays",
     "task_from_boxes": "tasks.detection.build",

@@ -18,7 +18,7 @@ class Ledger:
 
     Attributes:
         prices: What a label from each source costs now, shape (K,).
-        sizes: The items that each source has in all, bought or not, shape (K,).
+        sizes: The items that each source has in all, bought or not, shape (K,). Only `buy` also takes (N, K).
         counts: Labels bought, shape (N, K).
         paid: What they cost when they were bought, shape (N, K).
         left: The rest of the budget, shape (N,).
@@ -29,7 +29,7 @@ class Ledger:
         self.budget = budget
         self.prices = prices
         self.sizes = sizes
-        self.counts = np.zeros((num_efforts, len(sizes)), np.int64)
+        self.counts = np.zeros((num_efforts, len(prices)), np.int64)
         self.paid = np.zeros_like(self.counts)
         self._settle()
 

@@ -35,10 +35,10 @@ class Episodes(Stateful):
         self._simulation_class = import_attribute(task.simulation)
         self._simulation: Simulation | None = None
         whole = open_ledger(task, settings.budget)
-        on_sale = whole.sizes - self._simulation_class.num_reserved(task, settings)
-        self.ledger = Ledger(whole.budget, whole.prices, on_sale, num_episodes)
+        self._on_sale = whole.sizes - self._simulation_class.num_reserved(task, settings)
+        self.ledger = Ledger(whole.budget, whole.prices, self._on_sale, num_episodes)
         self._warm_up = self.ledger.warm_up_amounts(settings.purchase_size)
-        self._first_sources = np.arange(num_episodes) * len(on_sale)
+        self._first_sources = np.arange(num_episodes) * len(self._on_sale)
         self.steps_done = settings.steps  # Nothing can be stepped before the first reset.
 
     @property
@@ -61,7 +61,8 @@ class Episodes(Stateful):
     def reset(self, rng: np.random.Generator) -> None:
         settings = self.settings
         self._simulation = self._simulation_class(self.task, settings, self._warm_up, self.num_episodes, rng)
-        self.ledger = Ledger(self.ledger.budget, self.ledger.prices, self.ledger.sizes, self.num_episodes)
+        sizes = self.simulation.drawn_sizes(self._on_sale)
+        self.ledger = Ledger(self.ledger.budget, self.ledger.prices, sizes, self.num_episodes)
         self.ledger.charge(self._warm_up)
         self.steps_done = 0
         num_classes = len(self.task.objective.classes)

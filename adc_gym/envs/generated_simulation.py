@@ -6,20 +6,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from adc_gym.core.collection import Items
 from adc_gym.core.observation import LOSS_LIMIT, Estimate
 from adc_gym.core.randomness import draw_seed
+from adc_gym.envs.batched_simulation import BatchedSimulation, require_room
 from adc_gym.envs.settings import Settings
-from adc_gym.envs.simulation import Simulation
-from adc_gym.errors import InputError
 from adc_gym.estimates.estimators import Estimator
 from adc_gym.estimates.fresh import FreshEvidence
 from adc_gym.learners.base import Learner, Recipe
 from adc_gym.learners.least_squares import LeastSquares, RowCollection
-from adc_gym.tasks.generated import GeneratedTask, half_squared_error
-from adc_gym.tasks.objectives import bounded
-
-MAX_VALUES = 2**29  # All items are drawn at reset; this many take 2 GB.
+from adc_gym.tasks.generated import GeneratedTask
 
 
 class ClosedFormLosses(Estimator):
@@ -69,7 +64,7 @@ class ClosedFormLosses(Estimator):
         return outer.bmm(self._forms).cpu().numpy().reshape(-1, 2)
 
 
-class GeneratedSimulation(Simulation):
+class GeneratedSimulation(BatchedSimulation):
     """Draws N problems and every item that they could sell, so that arrivals do not depend on actions.
 
     Attributes:
@@ -77,8 +72,8 @@ class GeneratedSimulation(Simulation):
     """
 
     STATE = ("collection", "learner", "regret", "_closed_form")
-    collection: RowCollection
     learner: LeastSquares
+    _closed_form: ClosedFormLosses
 
     def __init__(
         self, task: GeneratedTask, settings: Settings, warm_up: np.ndarray, num_episodes: int, rng: np.random.Generator
@@ -87,11 +82,7 @@ class GeneratedSimulation(Simulation):
         self._shape = (num_episodes, task.num_sources)
         self._capacity = int(settings.budget) - int(warm_up[1:].sum())
         width = task.num_features + 1
-        if num_episodes * task.num_sources * self._capacity * width > MAX_VALUES:
-            raise InputError(
-                f"episodes x sources x budget x (features + 1) may be at most {MAX_VALUES:,} on the "
-                "generated task; lower the budget or the number of environments"
-            )
+        require_room(num_episodes * task.num_sources * self._capacity * width, "budget x (features + 1)")
         self.problems = task.draw(num_episodes, rng)
         self.regret = np.zeros(num_episodes)
 
@@ -111,25 +102,10 @@ class GeneratedSimulation(Simulation):
         self.deliver(np.arange(len(mixing)), np.tile(warm_up, num_episodes))
         self._closed_form.measure(self.learner.last)
 
-    @classmethod
-    def num_reserved(cls, task: Any, settings: Settings) -> np.ndarray:
-        if settings.picker != "random":
-            raise InputError("the generated task draws its items at random; a picker needs a task on data")
-        return np.zeros(task.num_sources, np.int64)
-
-    def make_estimator(self) -> Estimator:
-        settings = self.settings
-        if settings.estimator == "empirical" and settings.refresh_every == 1 and settings.subset_size is None:
-            return self._closed_form
-        return super().make_estimator()
-
     def deliver(self, sources: np.ndarray, amounts: np.ndarray) -> None:
         """All prices are 1 and no source runs dry, so every episode buys the same amount."""
-        index = self.collection.index
-        firsts = index.starts[sources] + index.counts[sources]
-        positions = torch.from_numpy(firsts[:, None] + np.arange(amounts[0])).to(index.device)
-        self._closed_form.add(sources, self.collection.rows(positions))
-        index.add(sources, amounts)
+        self._closed_form.add(sources, self.collection.rows(self._next_positions(sources, amounts[0])))
+        self.collection.index.add(sources, amounts)
 
     def reward(self) -> np.ndarray:
         worst = np.maximum.reduce(self._closed_form.measure(self.learner.last).reshape(self._shape), 1)
@@ -145,21 +121,6 @@ class GeneratedSimulation(Simulation):
     def true_losses(self, weights: Tensor) -> np.ndarray:
         losses = self._closed_form.true_losses(weights).reshape(self._shape)
         return np.where(np.isfinite(losses), losses, np.inf).astype(float)
-
-    def upcoming(self, source: int) -> Tensor:
-        index = self.collection.index
-        first = int(index.counts[source])
-        places = torch.arange(first, min(first + self.settings.purchase_size, self._capacity), device=index.device)
-        inputs, _ = self.collection.take(int(index.starts[source]) + places)
-        return inputs.clone()  # The rows that it is cut from also hold the labels.
-
-    def trial(self, train: Items, check: Items, seed: int) -> np.ndarray:
-        """Ridge regression."""
-        inputs, labels = train
-        check_inputs, check_labels = check
-        ridge = torch.eye(inputs.shape[1], device=inputs.device)
-        weights = torch.linalg.solve(inputs.T @ inputs + ridge, inputs.T @ labels)
-        return bounded(half_squared_error(check_inputs @ weights, check_labels)).cpu().numpy()
 
     def extras(self) -> dict[str, float]:
         return {"regret": float(self.regret[0])}

@@ -52,6 +52,10 @@ class Simulation(Stateful, ABC):
     def trial(self, train: Items, check: Items, seed: int) -> np.ndarray:
         """Briefly train a new model on `train`, and return the difficulty of each item of `check`."""
 
+    def drawn_sizes(self, on_sale: np.ndarray) -> np.ndarray:
+        """What each source can sell: `on_sale`, or an array of shape (N, K) if the episodes differ in their sources."""
+        return on_sale
+
     def randomness(self) -> AbstractContextManager[object]:
         """The learner is only ever called inside this."""
         return nullcontext()

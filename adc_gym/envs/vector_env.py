@@ -21,7 +21,7 @@ from adc_gym.tasks.task import AnyTask
 def make_vector_env(
     num_envs: int = 1, task: str | AnyTask = "generated", *, data_dir: str | Path | None = None, **keywords: Any
 ) -> VectorEnv:
-    """Batched for the generated task. On data, Gymnasium steps the episodes in turn, and they share the data."""
+    """Batched for generated and linear tasks. On others, Gymnasium steps the episodes in turn, sharing the data."""
     require_count("num_envs", num_envs)
     loaded = load_task(task, data_dir)
     if loaded.is_batched:
@@ -30,7 +30,7 @@ def make_vector_env(
 
 
 class BatchedEnv(VectorEnv):
-    """`num_envs` generated episodes whose models all train in one set of tensor operations.
+    """`num_envs` episodes of a generated or linear task, whose models all train in one set of tensor operations.
 
     The episodes end together. The step after the end ignores its actions, resets, and gives a reward of 0.
     One generator serves them all, so an episode depends on the seed and on `num_envs`.
@@ -41,10 +41,13 @@ class BatchedEnv(VectorEnv):
     def __init__(self, num_envs: int, task: AnyTask, **keywords: Any) -> None:
         single = AdaptiveCollectEnv(task, **keywords)
         if not single.task.is_batched:
-            raise InputError("only the generated task is batched; on data use gym.make_vec or SB3's make_vec_env")
-        self.num_envs, self.render_mode, self.num_sources = num_envs, single.render_mode, single.num_sources
+            raise InputError("this task is not batched; pass adc_gym.linear_task(task), or use SB3's make_vec_env")
+        self.num_envs = num_envs
+        self.render_mode = single.render_mode
+        self.num_sources = single.num_sources
         self.episodes = Episodes(single.task, single.settings, num_envs)
-        self.single_action_space, self.single_observation_space = single.action_space, single.observation_space
+        self.single_action_space = single.action_space
+        self.single_observation_space = single.observation_space
         self.action_space = spaces.MultiDiscrete(np.full(num_envs, self.num_sources))
         self.observation_space = batch_space(self.single_observation_space, num_envs)
         self._ended = False
@@ -63,14 +66,20 @@ class BatchedEnv(VectorEnv):
 
     def step(self, actions: Any) -> tuple[Observation, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
         if self._ended:
-            observation, rewards = self.reset()[0], np.zeros(self.num_envs)
+            observation, _ = self.reset()
+            rewards = np.zeros(self.num_envs)
         else:
             rewards = self.episodes.step(self._checked(actions))
-            observation, self._ended = self.episodes.observe(), self.episodes.done
+            observation = self.episodes.observe()
+            self._ended = self.episodes.done
         return observation, rewards, np.full(self.num_envs, self._ended), np.zeros(self.num_envs, bool), {}
 
     def action_masks(self) -> np.ndarray:
         return self.episodes.in_stock()
+
+    def test_scores(self) -> np.ndarray:
+        """Each source's test score now, shape (num_envs, K). For reports, not for agents."""
+        return self.episodes.simulation.test_scores()
 
     def render(self) -> Any:
         if self.render_mode is None:

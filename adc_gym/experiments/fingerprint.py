@@ -17,6 +17,7 @@ from torch.nn.parameter import is_lazy
 import adc_gym.agents
 from adc_gym.data.split import Split
 from adc_gym.tasks.generated import GeneratedTask
+from adc_gym.tasks.linear import LinearTask
 from adc_gym.tasks.models import Architecture, OwnEstimator
 from adc_gym.tasks.task import AnyTask
 
@@ -27,6 +28,9 @@ _LIBRARIES = {"adc_gym", "gymnasium", "numpy", "pandas", "stable_baselines3", "t
 def describe_task(task: AnyTask) -> dict[str, Any]:
     if isinstance(task, GeneratedTask):
         return {"name": task.name, **asdict(task)}
+    if isinstance(task, LinearTask):
+        data = [task.rows.numpy(), task.row_sources, task.reward.products.numpy(), _contents(task.test)]
+        return {"name": task.describe(), "score": describe_code(task.metric), "data": joblib.hash(data)}
     return {
         "name": task.name,
         "sources": dict(zip(task.source_names, task.sizes.tolist(), strict=True)),

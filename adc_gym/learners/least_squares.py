@@ -1,5 +1,6 @@
 """Online least squares for N episodes at once, with gradients in closed form."""
 
+from abc import abstractmethod
 from collections.abc import Mapping
 from typing import Any
 
@@ -33,11 +34,11 @@ class RowCollection(Collection):
         return rows[:, :-1], rows[:, -1]
 
 
-class LeastSquares(Stateful, Learner):
-    """One linear model per episode. A model is a row (theta, -1), so its product with an item is the residual.
+class BatchedLearner(Stateful, Learner):
+    """One linear model per episode, in one tensor. A subclass gives the gradient.
 
     Attributes:
-        last: The models after the latest update, shape (N, 1, d + 1).
+        last: The models after the latest update, with a leading axis of N.
         average: The same with averaged weights.
     """
 
@@ -45,17 +46,11 @@ class LeastSquares(Stateful, Learner):
     starts_untrained = True
     collection: RowCollection
 
-    def __init__(self, collection: RowCollection, recipe: Recipe, num_updates: int, seed: int) -> None:
+    def __init__(self, collection: RowCollection, recipe: Recipe, num_updates: int, seed: int, start: Tensor) -> None:
         super().__init__(collection, recipe, num_updates, seed)
         rule = recipe.rule
-        num_episodes = collection.index.shape[0]
-        self.last = torch.zeros((num_episodes, 1, collection.width), dtype=torch.float32, device=self.device)
-        self.last[..., -1] = -1
-        self.average = self.last.clone()
-        # Averages a batch's gradients and leaves the constant -1 alone.
-        self._gradient_scale = self.last.new_full((collection.width,), 1 / rule.batch_size)
-        self._gradient_scale[-1] = 0
-        self._decays = rule.weight_decay > 0 or rule.optimiser == "muon"
+        self.last = start
+        self.average = start.clone()
         self._generator = torch.Generator(self.device).manual_seed(seed)
         self._sampler = make_sampler(rule, collection.index, self._generator)
         self._optimiser = make_optimiser([self.last], rule, num_updates)
@@ -71,15 +66,43 @@ class LeastSquares(Stateful, Learner):
         for _ in range(num_updates):
             sources = self._sampler.draw(chosen_sources, self.recipe.rule.batch_size)
             batch = self.collection.rows(self.collection.index.draw(sources, self._generator))
-            residuals = self.last.bmm(batch.mT)
+            residuals = self._descend(batch, self._rates[self.updates_done])
             if self._sampler.needs_feedback:
-                self._sampler.feedback(sources, bounded(residuals[:, 0].square() / 2))
-            gradient = residuals.bmm(batch).mul_(self._gradient_scale)
-            self._optimiser.step([gradient], self._rates[self.updates_done])
-            if self._decays:
-                self.last[..., -1] = -1
+                self._sampler.feedback(sources, bounded(residuals.square().sum(1) / 2))
             update_average([self.average], [self.last], self._shares[self.updates_done])
             self.updates_done += 1
+
+    @abstractmethod
+    def _descend(self, batch: Tensor, rate: Tensor) -> Tensor:
+        """Step on rows of shape (N, size, width). Returns the residuals before the step, shape (N, outputs, size)."""
+
+    def model_state(self) -> Mapping[str, Any]:
+        return self.module().state_dict()
+
+    def has_diverged(self) -> bool:
+        return not self.last.isfinite().all()
+
+
+class LeastSquares(BatchedLearner):
+    """A model is a row (theta, -1), so its product with an item is the residual. All have the shape (N, 1, d + 1)."""
+
+    def __init__(self, collection: RowCollection, recipe: Recipe, num_updates: int, seed: int) -> None:
+        rule = recipe.rule
+        num_episodes = collection.index.shape[0]
+        start = torch.zeros((num_episodes, 1, collection.width), dtype=torch.float32, device=recipe.device)
+        start[..., -1] = -1
+        super().__init__(collection, recipe, num_updates, seed, start)
+        # Averages a batch's gradients and leaves the constant -1 alone.
+        self._gradient_scale = self.last.new_full((collection.width,), 1 / rule.batch_size)
+        self._gradient_scale[-1] = 0
+        self._decays = rule.weight_decay > 0 or rule.optimiser == "muon"
+
+    def _descend(self, batch: Tensor, rate: Tensor) -> Tensor:
+        residuals = self.last.bmm(batch.mT)
+        self._optimiser.step([residuals.bmm(batch).mul_(self._gradient_scale)], rate)
+        if self._decays:
+            self.last[..., -1] = -1
+        return residuals
 
     def predict(self, inputs: Tensor) -> Tensor:
         """With the first episode's model."""
@@ -98,9 +121,3 @@ class LeastSquares(Stateful, Learner):
         layer = nn.utils.skip_init(nn.Linear, self.collection.width - 1, 1, bias=False)
         layer.weight.data = self.weights(weights)[0, :, :-1].clone()
         return layer
-
-    def model_state(self) -> Mapping[str, Any]:
-        return self.module().state_dict()
-
-    def has_diverged(self) -> bool:
-        return not self.last.isfinite().all()

@@ -8,12 +8,13 @@ import numpy as np
 from adc_gym.envs.vector_env import BatchedEnv
 from adc_gym.errors import import_extra
 from adc_gym.tasks.generated import GeneratedTask
+from adc_gym.tasks.linear import LinearTask
 
 _VecEnv: Any = import_extra("stable_baselines3.common.vec_env", "rl").VecEnv
 
 
 class BatchedVecEnv(_VecEnv):
-    """`num_envs` generated episodes. As Stable-Baselines3 expects, the last step of an episode also resets.
+    """`num_envs` episodes of a generated or linear task. As Stable-Baselines3 expects, the last step also resets.
 
     Its info then holds `terminal_observation`, and `episode` with the return `r` and the length `l`.
 
@@ -21,7 +22,7 @@ class BatchedVecEnv(_VecEnv):
         **keywords: The environment's settings.
     """
 
-    def __init__(self, num_envs: int = 256, task: GeneratedTask | None = None, **keywords: Any) -> None:
+    def __init__(self, num_envs: int = 256, task: GeneratedTask | LinearTask | None = None, **keywords: Any) -> None:
         self.env = BatchedEnv(num_envs, task or GeneratedTask(), **keywords)
         super().__init__(num_envs, self.env.single_observation_space, self.env.single_action_space)
 

@@ -132,6 +132,7 @@ _BUILDERS = {
     "linear": "torch.nn:Linear",
     "named-detector": "adc_gym.tasks.detection.torchvision_models:named",
     "own-detector": "adc_gym.tasks.detection.torchvision_models:TorchvisionDetector",
+    "projected-linear": "adc_gym.tasks.linear:ProjectedLinear",
     "table": "adc_gym.tasks.models:TableNet",
 }
 IMAGE_MODELS: dict[str, dict[str, Any]] = {

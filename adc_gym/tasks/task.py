@@ -14,6 +14,7 @@ from adc_gym.data.split import Rows, Split
 from adc_gym.data.tables import listed
 from adc_gym.errors import InputError
 from adc_gym.tasks.generated import GeneratedTask
+from adc_gym.tasks.linear import LinearTask
 from adc_gym.tasks.metrics import Metric
 from adc_gym.tasks.models import ClosedForm
 from adc_gym.tasks.objectives import Objective
@@ -138,11 +139,13 @@ class Task:
         return f"Task({self.name!r}, {len(self.source_names)} sources, {len(self.pool)} items)"
 
 
-AnyTask = Task | GeneratedTask
+AnyTask = Task | GeneratedTask | LinearTask
 
 
 def require_data(task: AnyTask, refusal: str) -> Task:
     """For what needs a pool of items, which the generated task lacks."""
+    if isinstance(task, LinearTask):
+        raise InputError("a linear task has a fixed model and is only played by agents; use the task it was made from")
     if not isinstance(task, Task):
         raise InputError(refusal)
     return task
