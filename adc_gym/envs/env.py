@@ -35,7 +35,7 @@ class AdaptiveCollectEnv(gymnasium.Env[Observation, SupportsIndex]):
     Reward:
         On the generated task, the optimum less the worst true loss, so the return is minus the minimax
         regret. On data, the gain in the worst score on a reward split that is neither sold nor tested on.
-        On a linear task, minus the worst loss on that split.
+        On a linear task, the fall of the worst loss on such a split.
 
     Start and end:
         `reset` builds a new model and buys one charged batch from each source. The episode terminates

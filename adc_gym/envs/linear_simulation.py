@@ -57,9 +57,10 @@ class LinearSimulation(BatchedSimulation):
 
     Attributes:
         drawn: The source behind each action, as an index into the task's `drawn_from`, shape (N, K).
+        reward_losses: Each source's loss on the reward split under the reported weights, shape (N, K).
     """
 
-    STATE = ("collection", "learner", "_closed_form")
+    STATE = ("collection", "learner", "reward_losses", "_closed_form")
     collection: DrawnRows
     learner: LinearHeads
     _closed_form: CollectedMoments
@@ -96,6 +97,7 @@ class LinearSimulation(BatchedSimulation):
         self._reward_products = task.reward.products.flatten(1).to(device)
         self._reward_squares = task.reward.squares.to(device)
         self.deliver(sources, np.tile(warm_up, num_episodes))
+        self.reward_losses = self._measure()
 
     @classmethod
     def num_reserved(cls, task: Any, settings: Settings) -> np.ndarray:
@@ -120,17 +122,9 @@ class LinearSimulation(BatchedSimulation):
     def reward(self) -> np.ndarray:
         if not self.settings.reward:
             return np.zeros(len(self.drawn))
-        return -np.fmin(self.reward_losses().max(1), LOSS_LIMIT, dtype=float)
-
-    def reward_losses(self, which: str = "last") -> np.ndarray:
-        """Each source's loss on the reward split, shape (N, K)."""
-        weights = self.learner.unscaled(which)
-        if not self._task.classes:
-            moments = self._task.reward
-            weights[..., -1] -= moments.label_mean.to(weights.device)
-            weights /= moments.label_spread.to(weights.device)[:, None]
-        losses = torch.addmm(self._reward_squares, loss_coefficients(weights), self._reward_products.T) / 2
-        return np.take_along_axis(losses.cpu().numpy(), self.drawn, 1)
+        before = self.reward_losses.max(1)
+        self.reward_losses = self._measure()
+        return np.subtract(before, self.reward_losses.max(1), dtype=float)
 
     def test_scores(self, *, quick: bool = False) -> np.ndarray:
         test = self._task.test
@@ -145,6 +139,16 @@ class LinearSimulation(BatchedSimulation):
                 outputs = as_logits_of_classes(outputs) if self._task.classes else outputs
                 scores[episode, action] = self._task.objective.score(outputs, labels)
         return scores
+
+    def _measure(self) -> np.ndarray:
+        weights = self.learner.unscaled()
+        if not self._task.classes:
+            moments = self._task.reward
+            weights[..., -1] -= moments.label_mean.to(weights.device)
+            weights /= moments.label_spread.to(weights.device)[:, None]
+        squared_errors = torch.addmm(self._reward_squares[:, None], self._reward_products, loss_coefficients(weights).T)
+        losses = np.take_along_axis(squared_errors.cpu().numpy().T, self.drawn, 1) / 2
+        return np.fmin(losses, LOSS_LIMIT)
 
     def _size_of(self, source: int) -> int:
         return min(int(self._sizes.flat[source]), self._capacity)

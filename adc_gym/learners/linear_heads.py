@@ -64,7 +64,7 @@ class LinearHeads(BatchedLearner):
     def _descend(self, batch: Tensor, rate: Tensor) -> Tensor:
         inputs = batch[..., : self.collection.num_features]
         targets = batch[..., self.collection.num_features :]
-        residuals = inputs.bmm(self.last.mT).sub_(targets).mT
+        residuals = self.last.bmm(inputs.mT).sub_(targets.mT)
         self._optimiser.step([residuals.bmm(inputs).div_(batch.shape[1])], rate)
         return residuals
 

@@ -7,7 +7,7 @@ import gymnasium
 import numpy as np
 from scipy.stats import spearmanr
 
-from adc_gym import Rambo
+from adc_gym import GeneratedTask, Rambo
 from adc_gym.agents import make_agent
 from adc_gym.experiments.loop import AgentRun, play
 from adc_gym.experiments.pool_run import PoolEpisode
@@ -36,9 +36,14 @@ def buy_without_training(env: gymnasium.Env, source: int, count: int) -> None:
 
 
 def true_losses(envs: Any) -> tuple[np.ndarray, np.ndarray]:
-    """For a `BatchedVecEnv`: each source's true loss, shape (N, K), and each task's optimum, shape (N,)."""
-    simulation = envs.env.episodes.simulation
-    return simulation.true_losses(simulation.learner.last), simulation.problems.value
+    """For a `BatchedEnv`: the losses behind its reward, shape (N, K), and a level to set them against, shape (N,).
+
+    The level is a generated task's optimum, and a linear task's worst loss.
+    """
+    simulation = envs.episodes.simulation
+    if isinstance(envs.episodes.task, GeneratedTask):
+        return simulation.true_losses(simulation.learner.last), simulation.problems.value
+    return simulation.reward_losses, simulation.reward_losses.max(1)
 
 
 class SharedRound:
