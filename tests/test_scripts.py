@@ -133,9 +133,9 @@ def test_benchmarks_label_efficiency(run):
 
 
 def test_benchmarks_evaluate_ppo(run):
-    printed = run(f"--tasks 2 --tuning-tasks 1 --sources 3 --transfer --budget 12 --updates 2 {ONE_SEED}")
+    printed = run("--tasks 2 --tuning-tasks 1 --sources 3 --transfer --sets covertype --episodes 2 --tuning-episodes 1")
     assert re.search(r"3 sources: ppo [\d.]+ ± [\d.]+, UCB with C = [\d.]+ [\d.]+ ±", printed)
-    assert set(results("ppo-transfer")["agent"]) == {"equal", "ucb", "optimistic", "ppo"}
+    assert re.search(rf"covertype, worst accuracy: equal {SCORE}, UCB .* ppo - equal [+-]{SCORE} ±", printed)
 
 
 def test_benchmarks_headline_plot(run):
@@ -165,8 +165,15 @@ def test_benchmarks_rivals(run, monkeypatch):
         assert all(resolve("agent", name)(**constants) for constants in grid)
 
 
-def test_benchmarks_train_ppo(run):
-    assert "490 steps in" in run("--steps 1 --envs 2")
+def test_benchmarks_train_ppo(run, monkeypatch):
+    monkeypatch.setattr("scripts.benchmarks.train_ppo.CRITIC_ROUNDS", 1)
+    monkeypatch.setattr("scripts.benchmarks.train_ppo.BUDGETS", [64])
+    monkeypatch.setattr(adc_gym.GeneratedTask, "budget", 200)
+    line = "--sets abalone --envs 2 --minibatches 2"
+    assert re.search(r"\d+ steps in", run(f"{line} --rounds 1 --out first.safetensors"))
+    run(f"{line} --rounds 2 --start first.safetensors")
+    change = Ppo("ppo.safetensors").scorer.own.weight - Ppo("first.safetensors").scorer.own.weight
+    assert 0 < change.abs().max() < 0.02
     assert adc_gym.run("generated", Ppo("ppo.safetensors"), budget=72).labels == 72
 
 
@@ -229,6 +236,11 @@ def test_speed_env(run):
 def test_speed_episode(run, agent):
     printed = run(f"--agent {agent} --rounds 44 --repeats 1")
     assert re.search(r"plain loop .* 88 labels\), ours .* 88 labels, \d+ updates", printed)
+
+
+def test_speed_vector_env(run):
+    printed = run("--sets covertype --envs 2 --repeats 1")
+    assert re.search(r"covertype: [\d,]+ against [\d,]+ steps per second, [\d.]+ times", printed)
 
 
 def test_speed_loading(run):

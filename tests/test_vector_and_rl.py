@@ -1,6 +1,8 @@
 import gymnasium as gym
 import numpy as np
 import pytest
+import safetensors.torch
+import torch
 from helpers import blobs, finish, make, observation
 from sb3_contrib import MaskablePPO, RecurrentPPO
 from stable_baselines3 import DQN, PPO
@@ -10,7 +12,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecFram
 
 import adc_gym
 from adc_gym import BatchedVecEnv, InputError, Sb3Agent
-from adc_gym.agents.ppo import Ppo
+from adc_gym.agents.ppo import Ppo, SourceScorer
 from adc_gym.estimates.estimators import ESTIMATORS
 from adc_gym.learners.rules import RULES
 
@@ -267,3 +269,11 @@ def test_the_shipped_weights_are_trained():
     regrets = adc_gym.compare("generated", ["ppo", "epsilon-greedy"], seeds=range(10), workers=1).table
     means = regrets.groupby("agent")["regret"].mean()
     assert means["ppo"] < 0.9 * means["epsilon-greedy"]
+
+
+def test_weights_trained_on_the_first_thirteen_features_still_play(tmp_path):
+    weights = {name: torch.zeros_like(value) for name, value in SourceScorer(13, 32).state_dict().items()}
+    weights["direct.weight"][0, 0] = 1  # The first feature falls with the gap to the worst loss.
+    safetensors.torch.save_file(weights, tmp_path / "greedy.safetensors")
+    ours, greedy = (adc_gym.run("generated", each, budget=200) for each in (Ppo(tmp_path / "greedy.safetensors"), "greedy"))
+    assert ours.counts == greedy.counts

@@ -1,6 +1,7 @@
 """Real items as a few fixed features under a linear head, which is light enough for many episodes at once."""
 
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -107,7 +108,7 @@ class LinearTask:
     item_names = None
     paper = None  # Its defaults are the paper's Algorithm 1 already.
     prices = GeneratedTask.prices
-    defaults = GeneratedTask.defaults
+    defaults = MappingProxyType[str, Any]({**GeneratedTask.defaults, "picker": "random"})
     simulation = "adc_gym.envs.linear_simulation:LinearSimulation"
     is_batched = True
 

@@ -39,7 +39,7 @@ NUM_HIDDEN_FEATURES = 3
 CRITIC_WIDTH = 32
 OUTPUT_SCALE = 3
 LEARNING_RATE = 3e-3
-MINIBATCHES = 24
+CRITIC_ROUNDS = 3  # Before a policy from --start changes, the new critics learn from whole returns.
 CLIP = 0.2
 LARGEST_GRADIENT = 0.5
 ENTROPY_WEIGHT = 0.003
@@ -76,6 +76,10 @@ class Networks(nn.Module):
         self.critics = nn.ModuleDict(
             {kind: SourceScorer(NUM_FEATURES + NUM_HIDDEN_FEATURES, CRITIC_WIDTH) for kind in DISCOUNTS}
         )
+
+    @property
+    def actor_learns(self) -> bool:
+        return self.actor.head.weight.requires_grad
 
     def policy(self, features: Tensor, masks: Tensor) -> tuple[Tensor, Tensor]:
         """The actions' log probabilities, and the hidden layer."""
@@ -122,13 +126,13 @@ def play(networks: Networks, envs: gym.vector.VectorEnv, kind: str, seed: int) -
         total += rewards.mean()
         rewards = scaled_rewards(rewards, step, kind)
         taken = log_probabilities.gather(1, actions)[:, 0]
-        steps.append(
-            (features, masks, actions, taken, torch.from_numpy(rewards).float(), networks.value(features, kind))
-        )
+        value = networks.value(features, kind)
+        steps.append((features, masks, actions, taken, torch.from_numpy(rewards).float(), value))
     *columns, all_rewards, values = (torch.stack(column) for column in zip(*steps, strict=True))
     if kind == "linear":
         all_rewards /= all_rewards.std()
-    advantages = estimate_advantages(all_rewards, values, DISCOUNTS[kind])
+    discounts = DISCOUNTS[kind] if networks.actor_learns else DISCOUNTS[kind]._replace(trace=1)
+    advantages = estimate_advantages(all_rewards, values, discounts)
     targets = values + advantages
     advantages = (advantages - advantages.mean(1, keepdim=True)) / advantages.std()
     return Samples(*(column.flatten(0, 1) for column in [*columns, advantages, targets])), total
@@ -153,9 +157,9 @@ def ppo_loss(networks: Networks, samples: Samples, kind: str) -> Tensor:
     return value_error + PREDICTION_WEIGHT * prediction_error - gain - ENTROPY_WEIGHT * entropy
 
 
-def update(networks: Networks, optimiser: torch.optim.Optimizer, played: list[tuple[str, Samples]]) -> None:
+def update(networks: Networks, optimiser: torch.optim.Optimizer, played: list[tuple[str, Samples]], num_minibatches: int) -> None:
     """Every minibatch holds a part of each task."""
-    orders = [torch.randperm(len(samples.actions)).tensor_split(MINIBATCHES) for _, samples in played]
+    orders = [torch.randperm(len(samples.actions)).tensor_split(num_minibatches) for _, samples in played]
     for parts in zip(*orders, strict=True):
         optimiser.zero_grad()
         for (kind, samples), rows in zip(played, parts, strict=True):
@@ -186,7 +190,9 @@ def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data-dir", type=Path, help="default: $ADC_DATA_DIR")
     parser.add_argument("--sets", nargs="+", choices=SETS, default=list(SETS))
-    parser.add_argument("--rounds", type=int, default=400)
+    parser.add_argument("--rounds", type=int, default=50)
+    parser.add_argument("--minibatches", type=int, default=24, help="in a round")
+    parser.add_argument("--start", type=Path, help="weights to go on from")
     parser.add_argument("--envs", type=int, default=256, help="generated episodes in a round")
     parser.add_argument("--seed", type=int, default=1_000_000)
     parser.add_argument("--out", type=Path, default=Path("ppo.safetensors"))
@@ -196,12 +202,15 @@ def main(argv: list[str] | None = None) -> None:
     rng = np.random.default_rng(arguments.seed)
     torch.manual_seed(arguments.seed)
     networks = Networks()
+    if arguments.start:
+        networks.actor.load_state_dict(safetensors.torch.load_file(arguments.start))
     optimiser = torch.optim.Adam(networks.parameters(), LEARNING_RATE, fused=True)
     schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1, 0, arguments.rounds)
     start = time.process_time()
     num_steps = 0
     regrets = []
     for done in range(1, arguments.rounds + 1):
+        networks.actor.requires_grad_(not arguments.start or done > CRITIC_ROUNDS)
         played = []
         for kind, envs in draw_envs(linear_tasks, arguments.envs, rng):
             samples, mean_return = play(networks, envs, kind, draw_seed(rng))
@@ -209,7 +218,7 @@ def main(argv: list[str] | None = None) -> None:
             num_steps += len(samples.actions)
             if kind == "generated" and envs.num_sources == USUAL_SOURCES:
                 regrets.append(-mean_return)
-        update(networks, optimiser, played)
+        update(networks, optimiser, played, arguments.minibatches)
         schedule.step()
         if regrets and done % max(arguments.rounds // REPORTS, 1) == 0:
             print(f"round {done}: regret {np.mean(regrets):.2f} on {USUAL_SOURCES} sources", flush=True)
