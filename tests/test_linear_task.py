@@ -188,8 +188,8 @@ def test_compare_plays_it_and_saves_a_model_for_the_original_inputs(tmp_path, rn
 
 
 def test_a_regression_model_and_its_scores_are_in_the_labels_units():
-    result = adc_gym.run(linear_task(numbers(10, 500)), "equal", budget=300)
-    assert 4 < result.worst < 9  # The noisiest source's error is 6.
+    result = adc_gym.run(linear_task(numbers(10, 500)), "equal", budget=300, updates=300)
+    assert 4 < result.worst < 8  # The noisiest source's error is 6.
     assert result.model.predict(np.array([[1.0, 1, 0]])) == pytest.approx([530], abs=4)
 
 

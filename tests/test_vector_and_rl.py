@@ -275,5 +275,7 @@ def test_weights_trained_on_the_first_thirteen_features_still_play(tmp_path):
     weights = {name: torch.zeros_like(value) for name, value in SourceScorer(13, 32).state_dict().items()}
     weights["direct.weight"][0, 0] = 1  # The first feature falls with the gap to the worst loss.
     safetensors.torch.save_file(weights, tmp_path / "greedy.safetensors")
-    ours, greedy = (adc_gym.run("generated", each, budget=200) for each in (Ppo(tmp_path / "greedy.safetensors"), "greedy"))
+    ours, greedy = (
+        adc_gym.run("generated", each, budget=200) for each in (Ppo(tmp_path / "greedy.safetensors"), "greedy")
+    )
     assert ours.counts == greedy.counts

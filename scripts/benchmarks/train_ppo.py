@@ -157,7 +157,9 @@ def ppo_loss(networks: Networks, samples: Samples, kind: str) -> Tensor:
     return value_error + PREDICTION_WEIGHT * prediction_error - gain - ENTROPY_WEIGHT * entropy
 
 
-def update(networks: Networks, optimiser: torch.optim.Optimizer, played: list[tuple[str, Samples]], num_minibatches: int) -> None:
+def update(
+    networks: Networks, optimiser: torch.optim.Optimizer, played: list[tuple[str, Samples]], num_minibatches: int
+) -> None:
     """Every minibatch holds a part of each task."""
     orders = [torch.randperm(len(samples.actions)).tensor_split(num_minibatches) for _, samples in played]
     for parts in zip(*orders, strict=True):
