@@ -275,7 +275,5 @@ def test_weights_trained_on_the_first_thirteen_features_still_play(tmp_path):
     weights = {name: torch.zeros_like(value) for name, value in SourceScorer(13, 32).state_dict().items()}
     weights["direct.weight"][0, 0] = 1  # The first feature falls with the gap to the worst loss.
     safetensors.torch.save_file(weights, tmp_path / "greedy.safetensors")
-    ours, greedy = (
-        adc_gym.run("generated", each, budget=200) for each in (Ppo(tmp_path / "greedy.safetensors"), "greedy")
-    )
-    assert ours.counts == greedy.counts
+    ours = adc_gym.run("generated", Ppo(tmp_path / "greedy.safetensors"), budget=200)
+    assert ours.counts == adc_gym.run("generated", "greedy", budget=200).counts

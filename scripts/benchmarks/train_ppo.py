@@ -2,7 +2,7 @@
 
 Each round plays whole episodes on a few tasks, which differ in their sources and length, and then takes one pass of
 PPO (Schulman et al., 2017) over them. Two things use the true losses, which the policy never sees: the critics read
-them, and the policy's hidden layer also learns to predict them, which teaches it far faster than rewards alone.
+them, and the policy's hidden layer also learns to predict them, a denser signal than the rewards.
 """
 
 import argparse
@@ -38,7 +38,6 @@ USUAL_SOURCES = 5  # A task with more gets fewer episodes.
 NUM_HIDDEN_FEATURES = 3
 CRITIC_WIDTH = 32
 OUTPUT_SCALE = 3
-LEARNING_RATE = 3e-3
 CRITIC_ROUNDS = 3  # Before a policy from --start changes, the new critics learn from whole returns.
 CLIP = 0.2
 LARGEST_GRADIENT = 0.5
@@ -194,6 +193,7 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--sets", nargs="+", choices=SETS, default=list(SETS))
     parser.add_argument("--rounds", type=int, default=50)
     parser.add_argument("--minibatches", type=int, default=24, help="in a round")
+    parser.add_argument("--learning-rate", type=float, default=3e-3, help="it falls to 0")
     parser.add_argument("--start", type=Path, help="weights to go on from")
     parser.add_argument("--envs", type=int, default=256, help="generated episodes in a round")
     parser.add_argument("--seed", type=int, default=1_000_000)
@@ -206,7 +206,7 @@ def main(argv: list[str] | None = None) -> None:
     networks = Networks()
     if arguments.start:
         networks.actor.load_state_dict(safetensors.torch.load_file(arguments.start))
-    optimiser = torch.optim.Adam(networks.parameters(), LEARNING_RATE, fused=True)
+    optimiser = torch.optim.Adam(networks.parameters(), arguments.learning_rate, fused=True)
     schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1, 0, arguments.rounds)
     start = time.process_time()
     num_steps = 0
