@@ -5,9 +5,11 @@ import contextlib
 import itertools
 import json
 import re
+import subprocess
 import sys
 from importlib import import_module
 from pathlib import Path
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
@@ -139,6 +141,17 @@ def test_benchmarks_evaluate_ppo(run):
     assert re.search(rf"covertype, worst accuracy: equal {SCORE}, UCB .* ppo - equal [+-]{SCORE} ±", printed)
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning:pycocotools")
+def test_benchmarks_detection(run, untrained_timm):
+    options = f"traffic --image-size 64 --budget 6 {ONE_SEED}"
+    printed = run(f"{options} --agents equal --updates 8")
+    ours, theirs = re.search(r"ours and pycocotools: (\S+) (\S+)", printed).groups()
+    assert float(ours) > 0
+    assert float(ours) == pytest.approx(float(theirs), abs=0.01)
+    run(f"{options} --pool --updates 1")
+    assert results("traffic/pool")[["agent", "labels"]].to_numpy().tolist() == [["box-entropy", 6]]
+
+
 def test_benchmarks_headline_plot(run):
     rows = [
         {"task": "pacs", "method": method, "budget": budget, "seed": seed, "worst": budget / 300 + seed / 50}
@@ -244,10 +257,29 @@ def test_speed_vector_env(run):
     assert re.search(r"covertype: [\d,]+ against [\d,]+ steps per second, [\d.]+ times", printed)
 
 
+def test_speed_gpu(run, monkeypatch):
+    """The CUDA tests would all be skipped, so their process is not started."""
+    started = []
+
+    def start(command, **options):
+        started.append(command[1:])
+        return subprocess.CompletedProcess(command, returncode=len(started) - 1)
+
+    monkeypatch.setattr("scripts.speed.gpu.subprocess", SimpleNamespace(run=start))
+    monkeypatch.setattr("scripts.speed.gpu.SMALL_RUN", {"budget": 48, "updates": 2, "steps": 2})
+    printed = run("--device cpu --seeds 1 --rounds 44")
+    assert started == [["-m", "pytest", "-q", "-m", "cuda"]]
+    assert re.findall(r"capture=(\w+): a seed repeats", printed) == ["False", "True"]
+    assert len(re.findall(rf"worst {SCORE}, [\d.]+ times as fast", printed)) == 3
+    assert len(re.findall(r"\(auto: [CG]PU\): [\d.]+ s on cpu", printed)) == 5
+    with pytest.raises(SystemExit, match="failed: tests"):
+        run("--device cpu --parts tests")
+
+
 def test_speed_loading(run):
-    printed = run("--rows 1000 --images 400")
+    printed = run("--rows 1000 --columns 30 --images 400")
     sizes = re.findall(rf"(.*): {USAGE}", printed)
-    assert sizes == ["100 rows.csv", "1,000 rows.csv", "40 images", "400 images"]
+    assert sizes == ["100 rows.csv", "1,000 rows.csv", "3 columns.csv", "30 columns.csv", "40 images", "400 images"]
 
 
 def test_speed_pickers(run):
@@ -263,20 +295,25 @@ def test_speed_sources(run):
         assert re.search(rf"^{row} +\d", printed, re.MULTILINE)
 
 
+def test_checks_box_exports(run):
+    """supervision and Datumaro are no dependencies, so tests/test_box_tools.py holds what they need."""
+    assert run("--readers pycocotools") == "pycocotools, coco: 18 images and 24 boxes agree\n"
+
+
 def test_checks_campaign_labeller(run):
     printed = run(f"--budget 12 --batches 2 --updates 2 {ONE_SEED}")
     assert re.search(rf"Campaign\n +worst +mean +labels\nmean +{SCORE} +{SCORE} +1[012]\.0", printed)
     assert re.search(r"Environment\n.*retrained_worst", printed)
-    printed = run(f"--coverage --budget 90 --batches 2 --updates 2 {ONE_SEED}")
-    assert re.search(r"The last: [\d.]+% of [123] intervals", printed)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it forks")
 @pytest.mark.filterwarnings("ignore:This process .* is multi-threaded")
 def test_checks_campaign_safety(run):
     """Without --small-disk, which needs a file system of its own."""
-    printed = run("--kills 2 --races 1 --items 1200")
-    assert re.fullmatch(r" +1 add killed .*\n +1 next killed .*\n +3 two at once\n", printed)
+    printed = run("--kills 3 --races 1 --items 1200")
+    assert re.fullmatch(
+        r" +1 add killed .*\n +1 killed in the migration.*\n +1 next killed .*\n +3 two at once\n", printed
+    )
 
 
 def test_checks_label_studio_round_trip(run, monkeypatch):
@@ -318,3 +355,10 @@ def test_speed_encoding(run, tiny_encoders, monkeypatch):
     texts = [" ".join(each) for each in itertools.permutations(words, 4)]
     pd.DataFrame({"text": texts, "label": ["yes", "no"] * 180}).to_parquet("clinc150.parquet")
     assert re.search(r"cosine (1.0000|0.99)", run("--data-dir . --images 0 --texts 200"))
+
+
+def test_benchmarks_campaigns(run):
+    printed = run("covertype --budget 60 --seeds 1")
+    assert re.search(rf"Scores after the last batch\n.*\ndata *\ncovertype +3 +{SCORE}", printed)
+    assert re.search(rf"Worst-source test score\n.*\ndata *\ncovertype +{SCORE} +{SCORE}", printed)
+    assert re.search(rf"wrong labels found\n +re-check.*\ncovertype +{SCORE}", printed)

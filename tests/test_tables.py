@@ -8,7 +8,13 @@ from adc_gym import InputError, task_from_table
 from adc_gym.data import tables
 
 ROWS = [
-    [f"{0.25 * i:.2f}", str(1000 + 137 * i), ["red", "dark blue", "grün"][i % 3], ["NA", "EU"][i % 2], "ab"[i % 4 // 2]]
+    [
+        f"{0.25 * i:.2f}",
+        str(1000 + 137 * i + i * i),
+        ["red", "dark blue", "grün"][i % 3],
+        ["NA", "EU"][i % 2],
+        "ab"[i % 4 // 2],
+    ]
     for i in range(40)
 ]
 HEADER = ["size", "price", "colour", "source", "label"]
@@ -95,7 +101,7 @@ def test_a_missing_number_gets_the_mean_and_a_flag(read, cell):
         (lines(changed(1, lambda cell: f'"{int(cell):,}"')), {}, "row 1, column 'price'.*--decimal"),
         (lines(changed(1, lambda cell: f"{cell[0]}.{cell[1:]}"), ";"), {}, "'price'.*--decimal"),
         (lines().encode("cp1252"), {}, "not utf-8 text.*--encoding"),
-        (lines(header=["size", "size", *HEADER[2:]]), {}, "two columns named 'size'"),
+        (lines(header=["label", *HEADER[1:]]), {}, "two columns named 'label'"),
         (lines([]), {}, "no rows"),
         ("", {}, "no rows"),
         (lines(changed(4, lambda _: "a")), {}, "needs 2 to"),
@@ -105,7 +111,8 @@ def test_a_missing_number_gets_the_mean_and_a_flag(read, cell):
         (lines(), {"columns": {"size": "big"}}, "unknown kind of column"),
         (lines(), {"kind": "regression"}, "row 1, column 'label'"),
         (lines(), {"model": "cnnn"}, "'cnnn' needs a text or an image column"),
-        (lines(), {"name": "data.xlsx"}, r"give a \.csv"),
+        (lines(), {"name": "data.ods"}, r"give a \.csv"),
+        (lines(), {"name": "data.xlsx"}, "not an Excel workbook"),
         ('{"label": 1}\n{oops\n', {"name": "data.jsonl"}, "data.jsonl, line 2"),
         ("PAR1 nonsense", {"name": "data.parquet"}, "cannot read .*data.parquet"),
     ],
@@ -164,7 +171,7 @@ def test_kinds_are_guessed_shown_and_can_be_overridden():
 
 
 def test_preprocessing_ignores_test_rows_and_all_labels():
-    frame = pd.DataFrame({"x": np.arange(40.0), "c": ["u", "v"] * 20, "source": "s", "label": np.arange(40) / 3})
+    frame = pd.DataFrame({"x": np.arange(40) / 8, "c": ["u", "v"] * 20, "source": "s", "label": np.arange(40) / 3})
     frame["split"] = ["train"] * 30 + ["test"] * 10
     other = frame.assign(label=frame.label * 100)
     other.loc[30:, ["x", "c"]] = [np.nan, "new"]
@@ -178,7 +185,8 @@ def test_a_test_file_is_matched_by_names_and_must_share_a_class(read, tmp_path):
     )
     task = read(lines(), test_data=tmp_path / "test.csv")
     assert task.test.take_labels(np.arange(20)).tolist() == [1] * 20
-    assert task.test.take_inputs(np.arange(1)).tolist() == task.pool.take_inputs(np.array([2])).tolist()
+    assert task.test.take_inputs(np.arange(1)).tolist() == task.pool.inputs[np.array([2])].tolist()
+    assert task.pool.ids.tolist() == [index for index, row in enumerate(ROWS) if row[4] == "a"]
     with pytest.raises(InputError, match="share no class"):
         read(lines(changed(4, lambda cell: cell + ".")), test_data=tmp_path / "test.csv")
 
@@ -188,7 +196,7 @@ def test_hugging_face_class_names_are_kept(tmp_path):
     import pyarrow.parquet as pq
 
     info = {"info": {"features": {"label": {"names": ["cat", "dog"], "_type": "ClassLabel"}}}}
-    table = pa.table({"x": np.arange(21.0), "label": [0, 1] * 10 + [-1]}, metadata={"huggingface": json.dumps(info)})
+    table = pa.table({"x": np.arange(21) / 8, "label": [0, 1] * 10 + [-1]}, metadata={"huggingface": json.dumps(info)})
     pq.write_table(table, tmp_path / "data.parquet")
     task = task_from_table(tmp_path / "data.parquet")
     assert task.classes == task.source_names == ("cat", "dog")

@@ -1,6 +1,6 @@
 """Choosing the next batch: sources by the agent, items by the picker, and their scores before any training."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -18,6 +18,7 @@ from adc_gym.campaign.store import Store
 from adc_gym.campaign.stored_log import keep_outputs
 from adc_gym.campaign.training import TrainingJob, pool_window, stored_model
 from adc_gym.core.arrivals import shortlist_size
+from adc_gym.core.devices import CPU
 from adc_gym.core.randomness import PrivateRandomness
 from adc_gym.core.source_index import PROBE_EVERY, is_probe
 from adc_gym.data.encoders import encoder_from_json
@@ -42,7 +43,38 @@ class Request:
     notes: list[str]
 
 
-def request(store: Store, count: int, scores: Data | None, device: str | None) -> Request:
+def request(
+    store: Store, count: int, num_rechecks: int, scores: Data | None, device: str | None, *, suggest: bool
+) -> Request:
+    """Start a batch of `count` new items and `num_rechecks` labelled ones."""
+    made = _new_items(store, count, scores, device, suggest) if count else _no_new_items(store, scores)
+    if not num_rechecks:
+        return made
+    rechecks = _doubtful(store, num_rechecks)
+    if not rechecks and not count:
+        raise InputError("there is no label to re-check: the model has judged none that is not confirmed or out")
+    recording.issue_rechecks(store, rechecks, made.batch)
+    note = f"{len(rechecks)} labelled items go out again to be re-checked, without their labels"
+    return replace(made, items=made.items + rechecks, notes=[*made.notes, note])
+
+
+def _doubtful(store: Store, count: int) -> list[int]:
+    from adc_gym.campaign.recheck import doubtful_items
+
+    out = store.rechecks("pending")
+    return [int(item) for item in doubtful_items(store, count + len(out)) if item not in out][:count]
+
+
+def _no_new_items(store: Store, scores: Data | None) -> Request:
+    notes = []
+    if scores is not None:
+        notes = read_scores(store, scores)[1]
+        scoring.refresh(store)
+    counts = dict.fromkeys(store.source_names(), 0)
+    return Request(store.insert_batch([], []), [], counts, dict.fromkeys(counts, "no new items asked for"), notes)
+
+
+def _new_items(store: Store, count: int, scores: Data | None, device: str | None, suggest: bool) -> Request:
     setup = store.setup
     own, notes = (None, []) if scores is None else read_scores(store, scores)
     estimates = _estimates(store, has_new_scores=scores is not None)
@@ -53,12 +85,14 @@ def request(store: Store, count: int, scores: Data | None, device: str | None) -
         notes.append("The model has not seen the latest labels; adc campaign train catches up")
 
     model = None if own else stored_model(store, device)
-    with PrivateRandomness(setup.seed).active():
+    with PrivateRandomness(setup.seed, model.predictor.device if model else CPU).active():
         predictor = model.predictor if model else _unlabelled_model(store, count, device)
         # A stored model takes the inputs that it was trained on, though the campaign may have more categories now.
         encoder = model.encoder if model else encoder_from_json(setup.encoder)
         rng = np.random.default_rng([setup.seed, store.num_batches])
-        chooser = _ItemChooser(store, None if own else predictor, encoder, own, pool_window(store, count), rng)
+        has_suggestions = suggest and bool(own or model)
+        window = pool_window(store, count)
+        chooser = _ItemChooser(store, None if own else predictor, encoder, own, window, rng, has_suggestions)
         items, random = chooser.choose(allocation.amounts)
     batch = recording.issue_batch(store, items, random)
     store.delete_outputs(items)
@@ -114,6 +148,7 @@ class _ItemChooser:
     own: OwnProbabilities | None
     window: int
     rng: np.random.Generator
+    has_suggestions: bool
 
     def choose(self, amounts: np.ndarray) -> tuple[list[int], list[bool]]:
         """The items, and whether each was drawn at random."""
@@ -129,13 +164,16 @@ class _ItemChooser:
 
     def _from_source(self, free: np.ndarray, count: int) -> tuple[list[int], list[int]]:
         """Those drawn at random and those picked. The picker never sees a probe, so the probes stay a fair sample."""
+        num_probes = -(-count // PROBE_EVERY)
         if self.store.setup.picker == "random" or not (self.predictor or self.own):
-            return self.rng.choice(free, count, replace=False).tolist(), []
+            items = self.rng.choice(free, count, replace=False).tolist()
+            # A label that was suggested cannot measure the model.
+            return (items[:num_probes], items[num_probes:]) if self.has_suggestions else (items, [])
         if not self.own:  # Items are numbered at random, so these are a fair sample, and mostly encoded already.
             free = free[: max(self.window, _LEAST_CANDIDATES_PER_ITEM * count)]
         probes = self.rng.permutation(free[is_probe(free)])
         others = self.rng.permutation(free[~is_probe(free)])
-        drawn = probes[: -(-count // PROBE_EVERY)]
+        drawn = probes[:num_probes]
         wanted = count - len(drawn)
         picked = self._pick(others, wanted)
         spare = self.rng.permutation(np.setdiff1d(free, np.append(drawn, picked)))[: wanted - len(picked)]

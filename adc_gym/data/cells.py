@@ -2,15 +2,19 @@
 
 import re
 import warnings
-from contextlib import suppress
+from collections import Counter
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 from pandas.api.types import is_bool_dtype, is_float_dtype, is_numeric_dtype
 from pandas.tseries.api import guess_datetime_format
 
+from adc_gym.data.spelling import find_values, usual_spellings
 from adc_gym.data.tables import Table
 from adc_gym.errors import InputError
 
@@ -19,7 +23,9 @@ _NO_NUMBER = ["na", "n/a", "#n/a", "nan", "null", "none", "-", "--", "."]
 MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _DAY_AND_MONTH = rf"(\d\d?[-/.]\d\d?[-/.]|\d\d?[ -]{MONTH}[ -]|{MONTH} \d\d?, )"
 _DATE = rf"(\d{{4}}[-/]\d\d?[-/]\d\d?|{_DAY_AND_MONTH}\d{{4}})($|[T ]\d)"
+_FIRST_CELLS = 100
 _DECORATION = "[$€£¥%'\u2019 \u00a0\u202f]"
+_GROUPED = "[^0-9]*[0-9]{1,3}(['\u2019 \u00a0\u202f][0-9]{3})+([.,][0-9]*)?[^0-9]*"
 
 
 def _number_pattern(decimal: str, thousands: str) -> str:
@@ -38,15 +44,38 @@ def to_text(column: pd.Series) -> pd.Series:
 
 
 def to_codes(column: pd.Series) -> tuple[np.ndarray, list[str]]:
-    """Each cell's index into the column's names, which are in natural order; -1 where it is missing."""
+    """Each cell's index into the column's names, which are in natural order; -1 where it is missing.
+
+    A value that is spelt in several ways has one name, the most common.
+    """
+    codes, values = _factorized(column)
+    counts: Counter[str] = Counter()
+    for value, count in zip(values, np.bincount(codes + 1)[1:].tolist(), strict=True):
+        counts[value] += count
+    del counts[""]
+    usual = usual_spellings(counts)
+    names = sorted(set(usual.values()), key=natural_order)
+    indices = {name: index for index, name in enumerate(names)}
+    return _recoded(codes, [indices[usual[value]] if value else -1 for value in values]), names
+
+
+def to_known_codes(column: pd.Series, known: Sequence[str]) -> np.ndarray:
+    """Each cell's index into `known`, however it is spelt; -1 where it is missing or not there."""
+    codes, values = _factorized(column)
+    return _recoded(codes, find_values(values, known))
+
+
+def _factorized(column: pd.Series) -> tuple[np.ndarray, list[str]]:
+    """Each cell's index into the distinct cells, and those as text, which is empty where they are missing."""
     codes, distinct = pd.factorize(column)
     text = to_text(pd.Series(distinct))
     if text.dropna().str.fullmatch(r"-?\d+([.,]0{1,2})?").all():  # A spreadsheet may write 1 as 1.0.
         text = text.str.replace(r"[.,]0+$", "", regex=True)
-    names = sorted(set(text.dropna()), key=natural_order)
-    distinct_codes = pd.Index(names).get_indexer(text)
-    # `factorize` gives a missing cell the code -1, which picks the entry appended here.
-    return np.append(distinct_codes, -1)[codes], names
+    return codes, text.fillna("").tolist()
+
+
+def _recoded(codes: np.ndarray, new_codes: list[int]) -> np.ndarray:
+    return np.array([*new_codes, -1])[codes]  # `factorize` gives a missing cell the code -1, which picks the last.
 
 
 def natural_order(name: str) -> list[tuple[int, str]]:
@@ -57,8 +86,29 @@ def natural_order(name: str) -> list[tuple[int, str]]:
 def _number_text(column: pd.Series) -> pd.Series:
     text = to_text(column)
     text = text.mask(text.str.lower().isin(_NO_NUMBER))
-    text = text.str.replace(_DECORATION, "", regex=True)
+    # Between digits, only a mark that groups thousands may go: 5'11 is not 511.
+    is_two_numbers = text.str.contains(rf"\d{_DECORATION}+[.,]?\d") & ~text.str.fullmatch(_GROUPED)
+    text = text.where(is_two_numbers.fillna(False), text.str.replace(_DECORATION, "", regex=True))
     return text.str.replace("\N{MINUS SIGN}", "-")
+
+
+def plain_numbers(column: pd.Series) -> np.ndarray | None:
+    """float64 with NaN where the cell is missing, or None unless all other cells are numbers as programs write them."""
+    if is_numeric_dtype(column):
+        return None if is_bool_dtype(column) else column.to_numpy(float, na_value=np.nan)
+    try:
+        cells = pa.array(column.astype("string[pyarrow]"))
+        _cast_to_numbers(cells[:_FIRST_CELLS])  # A column of words fails here, and so at once.
+        return _cast_to_numbers(cells)
+    except (pa.ArrowException, UnicodeError):
+        return None
+
+
+def _cast_to_numbers(cells: Any) -> np.ndarray:
+    text = pc.utf8_trim_whitespace(cells)
+    is_missing = pc.or_(pc.equal(text, ""), pc.equal(text, "?"))
+    filled = pc.if_else(is_missing, None, text) if pc.any(is_missing).as_py() else text
+    return pc.cast(filled, pa.float64()).to_numpy(zero_copy_only=False)
 
 
 def share_of_numbers(column: pd.Series) -> float:
@@ -88,9 +138,10 @@ def to_numbers(table: Table, name: str, hint: str | None = None) -> tuple[np.nda
 
 def _parse_numbers(table: Table, name: str, hint: str | None) -> tuple[np.ndarray, str | None]:
     column = table.column(name)
-    if table.decimal == "." or not (table.decimal or table.semicolons):
-        with suppress(ValueError):  # Plain numbers, by far the most common, need no patterns.
-            return to_text(column).astype("float64[pyarrow]").to_numpy(float, na_value=np.nan), None
+    has_decimal_points = table.decimal == "." or not (table.decimal or table.semicolons)
+    plain_values = plain_numbers(column) if has_decimal_points else None
+    if plain_values is not None:  # By far the most common, and in no need of patterns.
+        return plain_values, None
     text = _number_text(column)
     marks = [table.decimal] if table.decimal else [".", ","]
     fits = {mark: text.str.fullmatch(_PATTERNS[mark]).fillna(True).to_numpy(bool) for mark in marks}

@@ -31,6 +31,7 @@ class Recipe:
     Attributes:
         model: The task's model, which also names its learner.
         pool: The unlabelled items, if there are any to look at.
+        capture: Whether a GPU replays a network's update as a CUDA graph.
     """
 
     model: Any
@@ -39,6 +40,7 @@ class Recipe:
     device: torch.device
     allow_bfloat16: bool = True
     pool: PoolView | None = None
+    capture: bool = False
 
 
 class Predictor(ABC):
@@ -62,10 +64,6 @@ class Predictor(ABC):
     def samples(self, inputs: Tensor) -> Tensor:
         """Logits from several random variants of the model, shape (samples, n, classes)."""
         raise InputError("this picker samples dropout masks, which needs a network; pass --model mlp or cnn")
-
-    def doubts(self, inputs: Tensor) -> Tensor:
-        """For numbers: how large each item's error may be, on any scale. By default all alike."""
-        return torch.ones(len(inputs), device=inputs.device)
 
     def outputs(self, inputs: Tensor, labels: Tensor, *, exact: bool = False) -> Tensor:
         """What losses and scores are computed from. `exact` rules out reduced precision."""
@@ -173,6 +171,10 @@ class Learner(Predictor):
     def num_learnt(self) -> int:
         """How many of the collected items it has learnt from."""
         return len(self.collection)
+
+    def leave_one_out(self) -> Tensor | None:
+        """For a learner that can tell cheaply: its outputs for each of the `training_items`, without that label."""
+        return None
 
     def recent_features(self) -> Tensor:
         """Those of the items collected last, which a picker should not buy again in another guise."""

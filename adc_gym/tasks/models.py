@@ -9,7 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from adc_gym.data.arrays import Part
 from adc_gym.errors import InputError
+from adc_gym.tasks.outputs import answer_in
+from adc_gym.tasks.several_inputs import SeveralInputs
 
 
 class Centre(nn.Module):
@@ -52,10 +55,11 @@ class Rescale(nn.Module):
             self.mean.copy_(mean.flatten())
             self.spread.copy_(spread.flatten())
 
-    def forward(self, outputs: Tensor) -> Tensor:
-        if outputs.numel() != len(outputs) * len(self.mean):
+    def forward(self, returned: Any) -> Tensor:
+        outputs = answer_in(returned, len(self.mean))
+        if outputs.shape[1:].numel() != len(self.mean):
             return outputs  # The objective reports the mismatch.
-        return (outputs.reshape(len(outputs), -1) * self.spread + self.mean).view(outputs.shape)
+        return (outputs.reshape(-1, len(self.mean)) * self.spread + self.mean).view(outputs.shape)
 
 
 def cnn(
@@ -182,13 +186,15 @@ class Architecture:
 class OwnModel:
     """A user's module or factory, with the sizes that the factory asked for.
 
-    `rescale` is as in `Architecture`. `wrapper` names a builder that takes the module.
+    `rescale` is as in `Architecture`. `wrapper` names a builder that takes the module. `parts` are its inputs, if
+    it has several.
     """
 
     source: nn.Module | Callable[..., nn.Module]
     sizes: dict[str, Any] = field(default_factory=dict)
     rescale: int = 0
     wrapper: str | None = None
+    parts: tuple[Part, ...] = ()
 
     def __str__(self) -> str:
         return "your own"
@@ -198,7 +204,12 @@ class OwnModel:
         if not isinstance(made, nn.Module):
             raise InputError(f"the model factory must return a torch.nn.Module, not {type(made).__name__}")
         model = copy.deepcopy(made)  # A factory may hand out the same layers every time.
+        for weight in model.parameters():
+            if not weight.is_leaf:  # TorchScript's copies hang on to their originals, and would get no gradient.
+                weight.detach_().requires_grad_()
+        model.float()
         model = resolve_name(_BUILDERS[self.wrapper])(model) if self.wrapper else model
+        model = SeveralInputs(model, self.parts) if len(self.parts) > 1 else model
         return nn.Sequential(model, Rescale(self.rescale, optional=True)) if self.rescale else model
 
 

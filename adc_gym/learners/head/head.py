@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from adc_gym.data.encoders import Layout
+from adc_gym.learners.head.chunks import chunks
 from adc_gym.learners.head.classifier import Classifier, Pool, fit_classifier
 from adc_gym.learners.head.ensemble import Ensemble
 from adc_gym.learners.head.kernels import Kernel
@@ -131,7 +132,8 @@ class Head:
     def predict(self, inputs: Tensor) -> Tensor:
         """Calibrated log-probabilities of shape (n, classes), or numbers of shape (n, outputs)."""
         answer = self._model.predict if self._model else self._predict_without_labels
-        return torch.cat([answer(self._preprocess(chunk)) for chunk in inputs.split(PREDICTION_CHUNK_SIZE)])
+        parts = chunks(inputs.shape[0], PREDICTION_CHUNK_SIZE)
+        return torch.cat([answer(self._preprocess(inputs[rows])) for rows in parts])
 
     def predict_with_features(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
         """Both from one look at the inputs."""
@@ -142,12 +144,6 @@ class Head:
     def leave_one_out(self) -> Tensor:
         """What `predict` would say of each training item without its label. Settings and blend saw all labels."""
         return self._leave_one_out
-
-    def doubt(self, inputs: Tensor) -> Tensor:
-        """Each item's expected loss, shape (n,): error, share of the balanced error, or squared error."""
-        if self._model is None:
-            return 1 - self.predict(inputs).exp().amax(1) if self._num_classes else torch.ones(len(inputs))
-        return torch.cat([self._model.doubt(self._preprocess(chunk)) for chunk in inputs.split(PREDICTION_CHUNK_SIZE)])
 
     def features(self, inputs: Tensor) -> Tensor:
         """Vectors for a picker, shape (n, d). They change with each fit."""
