@@ -13,6 +13,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecFram
 import adc_gym
 from adc_gym import BatchedVecEnv, InputError, Sb3Agent
 from adc_gym.agents.ppo import Ppo, SourceScorer
+from adc_gym.agents.ucb import Ucb
 from adc_gym.estimates.estimators import ESTIMATORS
 from adc_gym.learners.rules import RULES
 
@@ -276,4 +277,4 @@ def test_weights_trained_on_the_first_thirteen_features_still_play(tmp_path):
     weights["direct.weight"][0, 0] = 1  # The first feature falls with the gap to the worst loss.
     safetensors.torch.save_file(weights, tmp_path / "greedy.safetensors")
     ours = adc_gym.run("generated", Ppo(tmp_path / "greedy.safetensors"), budget=200)
-    assert ours.counts == adc_gym.run("generated", "greedy", budget=200).counts
+    assert ours.counts == adc_gym.run("generated", Ucb(bound=0), budget=200).counts

@@ -31,6 +31,9 @@ class LossHistory:
     features by their place, so a new one goes at the end.
     """
 
+    _loss: np.ndarray  # This and `_counts` are those of the step before.
+    _counts: np.ndarray
+
     def __init__(self) -> None:
         self._steps = 0
         self._rise = _Mean(0.98)
