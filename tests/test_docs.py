@@ -90,7 +90,7 @@ def test_commands_run_and_learn(adc, line):
     assert table["mean"].between(least, most).all()
 
 
-@pytest.mark.parametrize("code", [pytest.param(code, id=name) for name, code in blocks("sh") if "campaign" in code])
+@pytest.mark.parametrize("code", [pytest.param(code, id=name) for name, code in blocks("sh") if "adc campaign" in code])
 def test_campaign_commands_run_in_their_order(adc, code):
     for line in (line for line in code.splitlines() if line.startswith("adc campaign")):
         if " add " in line:
