@@ -40,7 +40,7 @@ _PICKED_SPREAD = 0.1
 _OVERFIT_SPREAD = 0.15
 _OVERFIT_CONFIDENCE_SPREAD = 0.3
 # No label can show how the present model differs, in a source, from those that scored the labels.
-_UNEXPLAINED_VARIANCE = 0.0025
+_UNEXPLAINED_VARIANCE = 0.03
 _UNEXPLAINED_PER_CLASS_AND_LABEL = 0.25
 _UNEXPLAINED_WITHOUT_LEAVE_ONE_OUT = 0.04
 
