@@ -326,3 +326,10 @@ def test_a_carriage_return_survives_and_a_labellers_column_is_not_written_over(t
     pd.read_csv(file).assign(second_opinion="car").to_csv(file, index=False, lineterminator="\r\n")
     with pytest.raises(InputError, match="'second_opinion' would be lost"):
         campaign.next(3, file)
+
+
+def test_a_batch_from_a_table_imports_no_slow_library_but_torch(campaign):
+    campaign.add(answered(campaign.next(60)))
+    slow = ["matplotlib", "onnxruntime", "scipy.stats", "sklearn", "torchvision", "transformers"]
+    code = f"import sys, adc_gym; adc_gym.Campaign(sys.argv[1]).next(5); print(set({slow}) & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code, campaign.folder], text=True).strip() == "set()"

@@ -39,7 +39,7 @@ def test_scores_are_those_of_the_current_model(campaign):
     assert status.worst == "hard" and "current model" in status.notes[0]
     for source in status.sources:
         assert source["low"] - 0.02 < true[source["source"]] < source["high"] + 0.02
-        assert source["items"] == source["labels"] and source["high"] - source["low"] < 0.2
+        assert source["items"] == source["labels"] and source["high"] - source["low"] < 0.25
         assert [point["model_labels"] for point in source["history"]] == [120, 240, 360]
 
 

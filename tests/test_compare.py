@@ -33,7 +33,7 @@ def test_compare_writes_everything_and_the_model_gives_the_reported_score(adc, t
     assert {"task", "agent", "update", "picker", "seed", "labels", "spent"} <= {*table}
     assert (table[["worst", "mean", "seconds"]] >= 0).all(axis=None)
     assert table[["agent", "seed", "labels"]].values.tolist() == [[a, s, 80] for s in (0, 1) for a in ("random", "ucb")]
-    assert f"{interval(table[table.agent == 'ucb'].worst):.3f}" in out
+    assert f"{table[table.agent == 'ucb'].worst.mean():.3f}" in out
     assert "reveals the label" in out
     settings = json.loads((tmp_path / "r/settings.json").read_text())
     assert settings["runs"]["ucb-budget80-seed1"]["estimator"] == "empirical"

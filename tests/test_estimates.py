@@ -77,11 +77,15 @@ def test_a_score_from_the_log_goes_back_until_it_has_enough_items(rng):
 
 @pytest.mark.parametrize("slope", [0.05, 0.5])
 def test_the_forecast_follows_the_histories(slope):
-    values = {labels: 0.2 * (labels / 1600) ** -slope for labels in (100, 200, 400, 800, 1600)}
+    def shortfall(labels):
+        """Its slope on logarithmic axes is `slope` at 1,600 labels, and falls by the power 0.3."""
+        return 0.2 * np.exp(-slope * (1 - (labels / 1600) ** -0.3) / 0.3)
+
+    values = {labels: shortfall(labels) for labels in (100, 200, 400, 800, 1600)}
     history = [Shortfall(labels, value, 0.95 * value, 1.05 * value) for labels, value in values.items()]
     curve, unmeasured = fit_curves([history, []], num_classes=10)
-    assert unmeasured is None and curve.gain(2) == pytest.approx(1 - 2**-slope, abs=0.07)
-    low, growth, high = curve.growth_to(0.2 * 2**-slope, [0.05, 0.5, 0.95])
+    assert unmeasured is None and curve.gain(2) == pytest.approx(1 - shortfall(3200) / 0.2, abs=0.07)
+    low, growth, high = curve.growth_to(shortfall(3200), [0.05, 0.5, 0.95])
     assert low < 2 < high and 1.5 < growth < 3
     assert curve.growth_to(0.21, [0.5]) == 1 and curve.growth_to(0, [0.05]) == np.inf
 

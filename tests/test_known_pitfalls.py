@@ -38,7 +38,7 @@ def test_a_first_batch_of_one_class_and_a_class_that_comes_later(tmp_path):
 
 
 def test_a_class_with_one_item_is_kept_and_unmeasured():
-    frame = pd.DataFrame({"x": np.arange(41.0), "label": ["a", "b"] * 20 + ["rare"]})
+    frame = pd.DataFrame({"x": np.sin(np.arange(41.0)), "label": ["a", "b"] * 20 + ["rare"]})
     result = adc_gym.run(adc_gym.task_from_table(frame), updates=5)
     assert (result.counts["rare"], result.scores["rare"], result.model.classes) == (1, None, ["a", "b", "rare"])
 

@@ -241,7 +241,7 @@ def test_a_learner_is_never_judged_on_what_it_has_learnt_or_in_the_labels_units(
     first, _ = make(task(noise > 0), estimator=estimator, purchase_size=40, budget=400).reset(seed=0)
     assert ((first["loss"] > 0.2) | (first["support"] == 0)).all()
     small, large = (
-        finish(task(scale * (inputs[:, 0] + noise * sources)), "equal", estimator=estimator).observe()["loss"]
+        finish(task(scale * (inputs[:, 0] + 3 * noise * sources)), "equal", estimator=estimator).observe()["loss"]
         for scale in (1, 1000)
     )
     assert small == pytest.approx(large, rel=1e-3) and small[0] < small[1]

@@ -13,6 +13,7 @@ Source = dict[str, Any]
 
 _QUANTILES = {"estimate": 0.5, "low": 0.05, "high": 0.95}
 _LEAST_LABELS = 10  # A source with fewer is forecast from this many, and cannot yet end a campaign.
+_LEAST_LABELS_TO_STOP = 50
 _USEFUL_SHARE = 0.5  # Of the unlabelled items. Once a picker has taken the best half, the rest adds little.
 _LARGER_POOL = 4  # A target that a pool this many times as large would reach is limited by the pool.
 _WORTHWHILE_POINTS = 0.01  # What twice the labels must gain, for scores between 0 and 1...
@@ -70,6 +71,8 @@ class Outlook:
         if thin or not measured:
             names = f": {listed(thin)}" if 0 < len(thin) < len(self.sources) else ""
             return Advice("continue", f"Too few labels are back to judge every source{names}.")
+        if sum(source["labels"] for source in self.sources) < _LEAST_LABELS_TO_STOP:
+            return Advice("continue", "Too few labels are back to rule out a rare class or a lucky start.")
         if self.target is not None:
             states = {number: self.needs(number)["outlook"] for number in measured}
             reachable, beyond = (

@@ -9,7 +9,6 @@ import torch
 from PIL import Image
 from torch import Tensor
 from torch.utils.data import TensorDataset
-from torchvision.transforms.functional import pil_to_tensor
 
 from adc_gym.data.arrays import InputForm, Key, LazyRows, Part, field_of, in_native_order, pack, refuse_infinite
 from adc_gym.data.split import as_tensor
@@ -153,6 +152,8 @@ def _stack(values: Sequence[Any]) -> Tensor:
 
 def _tensor(value: Any) -> Tensor:
     if isinstance(value, Image.Image):
+        from torchvision.transforms.functional import pil_to_tensor  # It takes a second.
+
         return pil_to_tensor(value)
     return as_tensor(value if isinstance(value, Tensor) else in_native_order(np.array(value)))
 

@@ -5,7 +5,6 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 import pandas as pd
-from scipy.stats import rankdata
 
 from adc_gym.data.cells import plain_numbers, to_codes, to_text
 from adc_gym.data.tables import Table, listed
@@ -130,5 +129,5 @@ def _compare_numbers(values: np.ndarray, labels: np.ndarray, num_columns: int) -
     """Whether the values order the rows exactly as the labels do, and whether they nearly do."""
     if min(len(np.unique(values)), len(np.unique(labels))) < 2 or len(labels) < _LEAST_COUNTED + np.log(num_columns):
         return False, False
-    correlation = abs(np.corrcoef(rankdata(values), rankdata(labels))[0, 1])
+    correlation = abs(np.corrcoef(pd.Series(values).rank(), pd.Series(labels).rank())[0, 1])
     return bool(correlation > _EXACT_CORRELATION), bool(correlation > _CLOSE_CORRELATION)

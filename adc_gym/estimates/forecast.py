@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-_FLATTENING = 0.15
-_SLOPE_AT_ONE_LABEL_PER_CLASS = 0.65
+_FLATTENING = 0.3
+_SLOPE_AT_ONE_LABEL_PER_CLASS = 1.3
 _PRIOR_POWER = 0.25
 _PRIOR_SHAPE = 5.0  # Of a gamma distribution.
 _SLOPES = np.linspace(0.005, 1.5, 300)

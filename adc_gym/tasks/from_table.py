@@ -155,7 +155,8 @@ def _separated(
     image = next((name for name, kind in kinds.items() if kind == "image"), None)
     if image:
         levels = ImageColumn(tables[0], image).find_levels()
-        equal, copies = item_copies([replace(side, inputs=ImageColumn(table, image, levels)) for table, side in parts])
+        files: list[Any] = [ImageColumn(table, image, levels) for table, _ in parts]
+        equal, copies = item_copies([replace(side, inputs=own) for side, own in zip(sides, files, strict=True)])
     else:
         equal, copies = table_copies([(table, side.ids) for table, side in parts], kinds)
     groups = None

@@ -153,7 +153,7 @@ def measure(name: str, arguments: argparse.Namespace) -> campaign_figures.Measur
     budget, most_per_source = SIZES[name]
     benchmark = Benchmark(SUITE[name], data_root(arguments.data_dir), arguments.budget or budget, most_per_source)
     out = arguments.out / f"{name}-{benchmark.budget}"
-    seeds = range(arguments.seeds)
+    seeds = range(arguments.first_seed, arguments.first_seed + arguments.seeds)
     campaigns = [kept(out / f"campaign-{seed}.json", partial(benchmark.campaign, seed)) for seed in seeds]
     if benchmark.is_regression:
         return campaign_figures.Measured(campaigns, {}, [], [])
@@ -165,7 +165,7 @@ def measure(name: str, arguments: argparse.Namespace) -> campaign_figures.Measur
             for seed in seeds[: arguments.environment_seeds]
         ],
         [
-            kept(out / f"recheck-{seed}.json", partial(benchmark.recheck, campaigns[seed]["bought"], seed))
+            kept(out / f"recheck-{seed}.json", partial(benchmark.recheck, campaigns[seeds.index(seed)]["bought"], seed))
             for seed in seeds[: arguments.recheck_seeds]
         ],
     )
@@ -174,6 +174,7 @@ def measure(name: str, arguments: argparse.Namespace) -> campaign_figures.Measur
 def main(argv: list[str] | None = None) -> None:
     parser = make_parser(__doc__, num_seeds=10, out=RESULTS / "campaigns")
     parser.add_argument("names", nargs="+", choices=SIZES)
+    parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--budget", type=int, help="labels in a campaign")
     parser.add_argument("--environment-seeds", type=int, help="of those seeds; default: all")
     parser.add_argument("--recheck-seeds", type=int, help="of those seeds; default: all")
