@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -26,7 +27,7 @@ from adc_gym.data.split import as_tensor
 from adc_gym.data.tables import Data
 from adc_gym.errors import InputError
 from adc_gym.learners.base import Predictor
-from adc_gym.learners.reading import ModelCandidates
+from adc_gym.learners.reading import Embedder, ModelCandidates
 from adc_gym.learners.trainer import learner_class, start_learner
 from adc_gym.picking.arrays import pick
 from adc_gym.picking.candidates import apply_picker, get_picker
@@ -140,6 +141,18 @@ def _shortfall(store: Store, amounts: np.ndarray, count: int) -> list[str]:
     return []
 
 
+class _Offer(NamedTuple):
+    """One source's part of a batch: the items `drawn` at random, and `num_wanted` more.
+
+    Those are picked from the `candidates`, and taken from `spare` if the candidates are too few.
+    """
+
+    drawn: np.ndarray
+    candidates: np.ndarray
+    num_wanted: int
+    spare: np.ndarray
+
+
 @dataclass(frozen=True)
 class _ItemChooser:
     store: Store
@@ -153,53 +166,71 @@ class _ItemChooser:
     def choose(self, amounts: np.ndarray) -> tuple[list[int], list[bool]]:
         """The items, and whether each was drawn at random."""
         taken = np.array(self.store.taken_items())
+        offers = [
+            self._offer(np.setdiff1d(self.store.items_of_source(source), taken), int(amounts[source]))
+            for source in np.flatnonzero(amounts).tolist()
+        ]
+        offered = pd.Index(np.concatenate([offer.candidates for offer in offers]))
+        # Encoding has a fixed cost, so the candidates of all sources go through it together.
+        rows = self._encode(offered.tolist()) if self.predictor and len(offered) else None
         items: list[int] = []
         random: list[bool] = []
-        for source in np.flatnonzero(amounts).tolist():
-            free = np.setdiff1d(self.store.items_of_source(source), taken)
-            drawn, picked = self._from_source(free, int(amounts[source]))
-            items += drawn + picked
-            random += [True] * len(drawn) + [False] * len(picked)
+        for offer in offers:
+            picked = self._pick(offer, rows, offered.get_indexer(offer.candidates))
+            spare = offer.spare[~np.isin(offer.spare, picked)][: offer.num_wanted - len(picked)]
+            items += [*offer.drawn.tolist(), *picked.tolist(), *spare.tolist()]
+            random += [True] * len(offer.drawn) + [False] * offer.num_wanted
         return items, random
 
-    def _from_source(self, free: np.ndarray, count: int) -> tuple[list[int], list[int]]:
-        """Those drawn at random and those picked. The picker never sees a probe, so the probes stay a fair sample."""
+    def _offer(self, free: np.ndarray, count: int) -> _Offer:
+        """The picker never sees a probe, so the probes stay a fair sample."""
         num_probes = -(-count // PROBE_EVERY)
         if self.store.setup.picker == "random" or not (self.predictor or self.own):
-            items = self.rng.choice(free, count, replace=False).tolist()
-            # A label that was suggested cannot measure the model.
-            return (items[:num_probes], items[num_probes:]) if self.has_suggestions else (items, [])
+            items = self.rng.choice(free, count, replace=False)
+            num_drawn = num_probes if self.has_suggestions else count  # A suggested label cannot measure the model.
+            return _Offer(items[:num_drawn], items[:0], count - num_drawn, items[num_drawn:])
         if not self.own:  # Items are numbered at random, so these are a fair sample, and mostly encoded already.
             free = free[: max(self.window, _LEAST_CANDIDATES_PER_ITEM * count)]
-        probes = self.rng.permutation(free[is_probe(free)])
-        others = self.rng.permutation(free[~is_probe(free)])
-        drawn = probes[:num_probes]
-        wanted = count - len(drawn)
-        picked = self._pick(others, wanted)
-        spare = self.rng.permutation(np.setdiff1d(free, np.append(drawn, picked)))[: wanted - len(picked)]
-        return drawn.tolist(), [*picked.tolist(), *spare.tolist()]
+        drawn = self.rng.permutation(free[is_probe(free)])[:num_probes]
+        candidates = self.rng.permutation(free[~is_probe(free)])
+        num_wanted = count - len(drawn)
+        if not self.own:
+            candidates = np.array(at_hand(self.store, candidates[: shortlist_size(num_wanted)].tolist()), np.int64)
+        return _Offer(drawn, candidates, num_wanted, self.rng.permutation(np.setdiff1d(free, drawn)))
 
-    def _pick(self, items: np.ndarray, count: int) -> np.ndarray:
-        store = self.store
-        picker = store.setup.picker
-        if self.own:
-            rows = self.own.numbers.get_indexer(items)
-            return pick(picker, count, probabilities=self.own.probabilities[rows[rows >= 0]], ids=items[rows >= 0])
-        offered = np.array(at_hand(store, items[: shortlist_size(count)].tolist()), np.int64)
-        if self.predictor is None or not len(offered):
+    def _pick(self, offer: _Offer, rows: Any, places: np.ndarray) -> np.ndarray:
+        """The inputs of the offer's candidates are at `places` in `rows`."""
+        picker = self.store.setup.picker
+        items = offer.candidates
+        if self.own and len(items):
+            known = self.own.numbers.get_indexer(items)
+            probabilities = self.own.probabilities[known[known >= 0]]
+            return pick(picker, offer.num_wanted, probabilities=probabilities, ids=items[known >= 0])
+        if self.predictor is None or not len(items):
             return items[:0]
-        inputs = self._inputs(offered.tolist())
-        rows = np.arange(len(offered))
-        candidates = ModelCandidates(self.predictor, inputs.__getitem__, rows, lambda: self._taken_inputs)
-        return offered[apply_picker(get_picker(picker), candidates, count, self.rng)]
+        candidates = ModelCandidates(
+            self.predictor,
+            lambda chunk: as_tensor(rows[chunk]),
+            places,
+            lambda: self._taken_inputs,
+            lambda: self._taken_features,
+        )
+        return items[apply_picker(get_picker(picker), candidates, offer.num_wanted, self.rng)]
 
     @cached_property
     def _taken_inputs(self) -> Tensor:
         """Of the items that have labels or soon will."""
-        return self._inputs(at_hand(self.store, labelled(self.store)[0] + self.store.items_in_state("pending")))
+        numbers = at_hand(self.store, labelled(self.store)[0] + self.store.items_in_state("pending"))
+        return as_tensor(self._encode(numbers)[np.arange(len(numbers))]) if numbers else torch.zeros(0)
 
-    def _inputs(self, numbers: list[int]) -> Tensor:
-        if not numbers or self.predictor is None:
-            return torch.zeros(0)
-        rows = self.encoder.encode(fetch(self.store, numbers).table, str(self.predictor.device))
-        return as_tensor(rows[np.arange(len(numbers))])
+    @cached_property
+    def _taken_features(self) -> Tensor:
+        """The same for every source, so they are computed once."""
+        assert self.predictor is not None
+        if not len(self._taken_inputs):
+            return self._taken_inputs
+        return Embedder(self.predictor)(self._taken_inputs.to(self.predictor.device))
+
+    def _encode(self, numbers: list[int]) -> Any:
+        assert self.predictor is not None
+        return self.encoder.encode(fetch(self.store, numbers).table, str(self.predictor.device))
