@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from adc_gym.picking.candidates import Candidates, margin_doubts
+from adc_gym.picking.candidates import Candidates, two_likeliest
 
 _UNCERTAIN_PER_PICK = 4
 _MOST_CONSIDERED = 4096
@@ -25,7 +25,7 @@ def make(candidates: Candidates, count: int, rng: np.random.Generator) -> Tensor
     features = candidates.features().cpu().nan_to_num(0, 0, 0)
     weights = features.new_ones(len(features))
     if only_doubtful:
-        weights = margin_doubts(candidates.probabilities()).cpu().nan_to_num(1, 1, 1)
+        weights = _doubts(candidates.probabilities()).cpu().nan_to_num(1, 1, 1)
         rows = rows[weights[rows].argsort(descending=True, stable=True)]
     picks = []
     for start in range(0, count, _PICKS_PER_PASS):
@@ -37,6 +37,12 @@ def make(candidates: Candidates, count: int, rng: np.random.Generator) -> Tensor
             covered = torch.cat([covered, features[picked]])
             rows = rows[~torch.isin(rows, picked)]
     return torch.cat(picks)
+
+
+def _doubts(probabilities: Tensor) -> Tensor:
+    """From 0 for a sure answer to 1 for a tie between the two likeliest classes."""
+    first, second = two_likeliest(probabilities)
+    return (1 - first + second).square()
 
 
 def _medoids(points: Tensor, weights: Tensor, covered: Tensor, count: int) -> list[int]:

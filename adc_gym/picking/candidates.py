@@ -64,10 +64,10 @@ def highest(scores: Tensor, count: int) -> Tensor:
     return scores.nan_to_num(-torch.inf).topk(count).indices
 
 
-def margin_doubts(probabilities: Tensor) -> Tensor:
-    """From 0 for a sure answer to 1 for a tie between the two likeliest classes."""
-    first, second = probabilities.topk(2).values.unbind(1)
-    return (1 - first + second).square()
+def two_likeliest(probabilities: Tensor) -> tuple[Tensor, Tensor]:
+    """Each item's highest and second highest probability."""
+    first, likeliest = probabilities.max(1, keepdim=True)
+    return first[:, 0], probabilities.scatter(1, likeliest, 0).amax(1)
 
 
 def entropy(probabilities: Tensor) -> Tensor:

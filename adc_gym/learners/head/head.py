@@ -131,15 +131,13 @@ class Head:
 
     def predict(self, inputs: Tensor) -> Tensor:
         """Calibrated log-probabilities of shape (n, classes), or numbers of shape (n, outputs)."""
-        answer = self._model.predict if self._model else self._predict_without_labels
         parts = chunks(inputs.shape[0], PREDICTION_CHUNK_SIZE)
-        return torch.cat([answer(self._preprocess(inputs[rows])) for rows in parts])
+        return torch.cat([self._answer(self._preprocess(inputs[rows])) for rows in parts])
 
     def predict_with_features(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
         """Both from one look at the inputs."""
         views = self._preprocess(inputs)
-        answer = self._model.predict if self._model else self._predict_without_labels
-        return answer(views), self._kernel.features(views)
+        return self._answer(views), self._kernel.features(views)
 
     def leave_one_out(self) -> Tensor:
         """What `predict` would say of each training item without its label. Settings and blend saw all labels."""
@@ -197,7 +195,9 @@ class Head:
             torch.Generator().manual_seed(self._seed + len(targets)),
         )
 
-    def _predict_without_labels(self, views: Views) -> Tensor:
+    def _answer(self, views: Views) -> Tensor:
+        if self._model is not None:
+            return self._model.predict(views)
         if self._names is not None:
             return (views.smoothed @ self._names.T).log_softmax(1)
         zeros = torch.zeros(len(views.table), max(self._num_classes, 1))
