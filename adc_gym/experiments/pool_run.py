@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from adc_gym.core.arrivals import window_size
-from adc_gym.core.collection import Collection
+from adc_gym.core.collection import Collection, Items
 from adc_gym.core.randomness import PrivateRandomness
 from adc_gym.envs.settings import configure, open_ledger, read_request
 from adc_gym.errors import InputError
@@ -23,7 +23,7 @@ from adc_gym.learners.saved import check_savable, model_files
 from adc_gym.learners.trainer import train_from_scratch
 from adc_gym.learners.training import plan_training, without_none
 from adc_gym.picking.candidates import Picker, apply_picker, get_picker
-from adc_gym.rambo.selector import Rambo, Selector
+from adc_gym.rambo.selector import Rambo, select
 from adc_gym.tasks.task import AnyTask, require_data
 
 PickerSpec = str | Picker | Rambo
@@ -96,14 +96,13 @@ class PoolEpisode:
         left = np.setdiff1d(np.sort(self._seen), np.append(self.bought, self.free), assume_unique=True)
         return self.rng.permutation(left[self._prices[left] <= self.left])[:MOST_CANDIDATES]
 
-    def selector(self, learner: Learner, validation_size: int) -> Selector:
+    def free_validation(self, validation_size: int) -> Items | None:
         """RAMBO's validation labels are free: at most a quarter of the items left, taken off the market once."""
         if not len(self.free):
             unsold = self._order[~np.isin(self._order, self.bought)]
             self.free = unsold[::-1][: min(validation_size, -(-len(unsold) // _ITEMS_PER_FREE_LABEL))]
         pool = self.task.pool
-        validation = (pool.take_inputs(self.free), pool.take_labels(self.free)) if len(self.free) else None
-        return Selector(learner, validation, self.seed)
+        return (pool.take_inputs(self.free), pool.take_labels(self.free)) if len(self.free) else None
 
     def play_round(self, picker: Picker | Rambo, learner: Learner, allowance: int) -> None:
         count = int(allowance // self._prices.min())
@@ -118,9 +117,9 @@ class PoolEpisode:
     def _pick(self, picker: Picker | Rambo, learner: Learner, count: int) -> np.ndarray:
         take_inputs = self.task.pool.take_inputs
         if isinstance(picker, Rambo):
-            selector = self.selector(learner, picker.validation_size if picker.greedy else 0)
+            validation = self.free_validation(picker.validation_size if picker.greedy else 0)
             items = self.unlabelled()
-            return selector.select(picker, take_inputs, items, count) if len(items) else items
+            return select(picker, learner, validation, take_inputs, items, count, self.rng) if len(items) else items
         items = self.unlabelled()
         return items[apply_picker(picker, candidates_of(learner, take_inputs, items), count, self.rng)]
 

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
+from typing import Self
 
 import numpy as np
 import torch
@@ -10,15 +10,23 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from adc_gym.rambo.bilevel import hypergradient
-from adc_gym.rambo.samples import SIZES, UtilitySamples
+from adc_gym.rambo.descriptions import NUM_INPUTS
+from adc_gym.rambo.samples import UtilitySamples
 
-_NUM_LAYERS = 4
-_OUTER_STEPS = 8
-_INNER_STEPS = 30
-_SOLVER_STEPS = 10
-_FITTING_RATE = 0.01
-_TUNING_RATE = 0.3
-_FIRST_PENALTY = math.log(3e-3)
+_WIDTH = 8
+_PARTNERS = 3  # Each batch is the first of a pair this many times.
+_OUTER_STEPS = 6
+_INNER_STEPS = 25
+_SOLVER_STEPS = 5
+_FITTING_RATE = 0.03
+_TUNING_RATE = 0.5
+_FIRST_PENALTY = math.log(1e-2)
+
+# The layers, each with a row for its bias: the item encoder, the layer after pooling, the two heads, and a linear
+# path from the pooled inputs to the heads. That path keeps the order of candidates beyond the range of the samples.
+_SHAPES = [(NUM_INPUTS + 1, _WIDTH), (_WIDTH + 1, _WIDTH), (_WIDTH + 1, 2), (NUM_INPUTS + 1, 2)]
+_SIZES = [rows * columns for rows, columns in _SHAPES]
+_LAYER_OF_WEIGHT = np.arange(len(_SIZES)).repeat(_SIZES)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,32 +48,24 @@ class Parts:
     term_weights: tuple[float, float, float] = (0.5, 0.5, 1.0)
 
 
-class Network:
-    """DeepSets as a function of one flat weight vector: embed each item, take the mean, apply the heads."""
+def initial_weights(rng: np.random.Generator) -> Tensor:
+    """The heads and the linear path start at zero."""
+    hidden = [rng.normal(0, rows**-0.5, rows * columns) for rows, columns in _SHAPES[:2]]
+    return torch.from_numpy(np.concatenate([*hidden, np.zeros(sum(_SIZES[2:]))])).float()
 
-    def __init__(self, num_inputs: int, width: int = 32) -> None:
-        self._shapes = [(num_inputs + 1, width), (width + 1, width), (width + 2, width), (width + 2, 2)]
-        self._sizes = [rows * columns for rows, columns in self._shapes]
-        self.layer_of = torch.from_numpy(np.arange(len(self._sizes)).repeat(self._sizes))
 
-    def initial_weights(self, rng: np.random.Generator) -> Tensor:
-        layers = [rng.normal(0, rows**-0.5, rows * columns) for rows, columns in self._shapes]
-        return torch.from_numpy(np.concatenate(layers)).float()
+def deep_sets(weights: Tensor, inputs: Tensor) -> Tensor:
+    """From batches of shape (..., size, inputs), each one's utility and transport distance, shape (..., 2).
 
-    def embed(self, weights: Tensor, points: Tensor) -> Tensor:
-        # A smooth activation, since the hypergradient needs second derivatives.
-        return self._layer(weights, 1, self._layer(weights, 0, 3 * points).tanh())
+    The weights are one flat vector and the activations are smooth, since the hypergradient needs second derivatives.
+    """
+    encoder, hidden, heads, linear = (each.view(shape) for each, shape in zip(weights.split(_SIZES), _SHAPES, strict=True))
+    pooled = _apply(encoder, inputs).tanh().mean(-2)
+    return _apply(heads, _apply(hidden, pooled).tanh()) + _apply(linear, inputs.mean(-2))
 
-    def heads(self, weights: Tensor, means: Tensor, shares: Tensor) -> Tensor:
-        """Each set's utility and transport distance, from its centred mean embedding and its share of the items."""
-        hidden = self._layer(weights, 2, torch.cat([0.3 * means, shares[:, None]], 1)).tanh()
-        # How far the set lies from the labelled items as a whole. A few samples cannot teach a network this bowl.
-        skew = 5 * (means.square().sum(1, keepdim=True) + 1e-4).sqrt()
-        return self._layer(weights, 3, torch.cat([hidden, skew], 1))
 
-    def _layer(self, weights: Tensor, index: int, inputs: Tensor) -> Tensor:
-        matrix = weights.split(self._sizes)[index].view(self._shapes[index])
-        return torch.addmm(matrix[-1], inputs, matrix[:-1])
+def _apply(layer: Tensor, inputs: Tensor) -> Tensor:
+    return inputs @ layer[:-1] + layer[-1]
 
 
 def rank_loss(predicted: Tensor, true: Tensor) -> Tensor:
@@ -81,43 +81,32 @@ def transport_loss(predicted: Tensor, true: Tensor, weights: tuple[float, float,
 
 
 class PairLoss:
-    """The poster's total loss over all pairs of equal size among some of the samples."""
+    """The poster's total loss on some of the choices. Both batches of a pair belong to one choice."""
 
-    def __init__(self, network: Network, samples: UtilitySamples, chosen: np.ndarray, parts: Parts) -> None:
-        self._network = network
+    def __init__(self, samples: UtilitySamples, chosen: Tensor, parts: Parts) -> None:
         self._parts = parts
-        members = samples.members[chosen]
-        levels = samples.levels[chosen]
-        self._pairs = torch.from_numpy(np.argwhere(np.triu(levels[:, None] == levels, 1)))
-        self._points = torch.from_numpy(samples.points)
-        utilities = (samples.utilities - samples.utilities.mean()) / max(samples.utilities.std(), 1e-9)
-        # One shift and scale for all, so that they stay comparable and never fall below zero.
-        distances = (samples.distances - samples.distances.min()) / max(samples.distances.std(), 1e-9)
-        self._pooling, self._shares, self._utilities, self._distances = (
-            torch.from_numpy(values).to(self._points.dtype)
-            for values in (
-                members / members.sum(1, keepdims=True),
-                members.mean(1),
-                utilities[chosen],
-                distances[chosen],
-            )
-        )
+        self._inputs = samples.inputs[chosen]
+        self._utilities = _paired(samples.utilities[chosen])
+        self._distances = _paired(samples.distances[chosen])
 
     def __call__(self, weights: Tensor) -> Tensor:
-        network = self._network
         parts = self._parts
-        pairs = self._pairs
-        embeddings = network.embed(weights, self._points)
-        outputs = network.heads(weights, self._pooling @ embeddings - embeddings.mean(0), self._shares)[pairs]
-        loss = (rank_loss if parts.ranknet else F.mse_loss)(outputs[..., 0], self._utilities[pairs])
+        utilities, distances = deep_sets(weights, self._inputs).unbind(-1)
+        loss = (rank_loss if parts.ranknet else F.mse_loss)(_paired(utilities), self._utilities)
         if parts.transport:
-            distance = transport_loss(outputs[..., 1], self._distances[pairs], parts.term_weights)
-            loss = loss + parts.transport_weight * distance
+            distance_loss = transport_loss(_paired(distances), self._distances, parts.term_weights)
+            loss = loss + parts.transport_weight * distance_loss
         return loss
 
     def penalised(self, weights: Tensor, penalties: Tensor) -> Tensor:
         """With the regulariser: an L2 term per layer, whose coefficients are exp(`penalties`)."""
-        return self(weights) + (penalties.exp()[self._network.layer_of] * weights.square()).sum() / 2
+        return self(weights) + (penalties.exp()[_LAYER_OF_WEIGHT] * weights.square()).sum() / 2
+
+
+def _paired(values: Tensor) -> Tensor:
+    """From (choices, batches) to (pairs, 2). The batches are in random order, so their neighbours will do."""
+    shifts = range(1, min(_PARTNERS + 1, values.shape[1]))
+    return torch.cat([torch.stack([values, values.roll(shift, 1)], 2).flatten(0, 1) for shift in shifts])
 
 
 @dataclass(frozen=True)
@@ -125,27 +114,21 @@ class UtilityModel:
     """A fitted set function.
 
     Attributes:
+        weights: Those of `deep_sets`.
         penalties: The logarithm of each layer's L2 coefficient.
-        centre: The mean embedding of the `num_items` items that it was fitted on.
     """
 
-    num_inputs: int
-    num_items: int
     weights: Tensor
     penalties: Tensor
-    centre: np.ndarray
 
     @classmethod
-    def fit(cls, samples: UtilitySamples, parts: Parts, rng: np.random.Generator) -> "UtilityModel":
-        """Short subsets fit the weights; long ones tune the regulariser."""
-        num_items, num_inputs = samples.points.shape
-        network = Network(num_inputs)
-        long = samples.levels >= len(SIZES) // 2
+    def fit(cls, samples: UtilitySamples, parts: Parts, rng: np.random.Generator) -> Self:
+        """Short sets fit the weights; long ones tune the regulariser."""
         with torch.inference_mode(False), torch.enable_grad():
-            inner = PairLoss(network, samples, ~long | (not parts.bilevel), parts)
-            outer = PairLoss(network, samples, long, parts)
-            weights = network.initial_weights(rng).requires_grad_()
-            penalties = weights.new_full((_NUM_LAYERS,), _FIRST_PENALTY)
+            inner = PairLoss(samples, ~samples.is_long | (not parts.bilevel), parts)
+            outer = PairLoss(samples, samples.is_long, parts)
+            weights = initial_weights(rng).requires_grad_()
+            penalties = weights.new_full((len(_SHAPES),), _FIRST_PENALTY)
             fitting = torch.optim.Adam([weights], _FITTING_RATE, fused=True)
             tuning = torch.optim.Adam([penalties], _TUNING_RATE)
             for step in range(_OUTER_STEPS):
@@ -155,27 +138,8 @@ class UtilityModel:
                 for _ in range(_INNER_STEPS):
                     (weights.grad,) = torch.autograd.grad(inner.penalised(weights, penalties), weights)
                     fitting.step()
-        weights = weights.detach()
-        centre = network.embed(weights, torch.from_numpy(samples.points)).numpy().mean(0)
-        return cls(num_inputs, num_items, weights, penalties, centre)
+        return cls(weights.detach(), penalties)
 
-    @cached_property
-    def _network(self) -> Network:
-        return Network(self.num_inputs)
-
-    def embed(self, points: np.ndarray) -> np.ndarray:
-        return self._network.embed(self.weights, torch.from_numpy(points)).numpy()
-
-    def score(self, totals: np.ndarray, counts: np.ndarray) -> np.ndarray:
-        """The utility of sets with these sums of embeddings and numbers of items.
-
-        A set larger than any sample is scored as if it were of the largest size; only the order matters.
-        """
-        shares = torch.from_numpy(np.minimum(counts / self.num_items, SIZES[-1])).float()
-        means = torch.from_numpy(totals / counts[:, None] - self.centre).float()
-        return self._network.heads(self.weights, means, shares)[:, 0].numpy()
-
-    def best_batch(self, total: np.ndarray, count: int, batches: list[np.ndarray]) -> int:
-        """The greedy step: which batch of embeddings, added to the set so far, has the highest utility."""
-        totals = total + np.stack([batch.sum(0) for batch in batches])
-        return int(self.score(totals, count + np.array([len(batch) for batch in batches])).argmax())
+    def score(self, inputs: Tensor) -> np.ndarray:
+        """For batches of shape (batches, size, inputs). Only the order among those of one choice has a meaning."""
+        return deep_sets(self.weights, inputs)[:, 0].numpy()

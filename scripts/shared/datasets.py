@@ -28,11 +28,16 @@ def load(name: str, data_dir: Path | None, *, validation: bool = False, image_si
     """
     task = _read(name, data_root(data_dir), image_size)
     if validation:
-        pool, held_out = task.pool.hold_out(VALIDATION_SHARE, most=MOST_VALIDATION_ITEMS)
-        task = replace(task, pool=pool, test=held_out)
+        task = for_tuning(task)
     if name == "noisy-digits":
         task = _with_noise(task, "usps")
     return replace(task, name=name)
+
+
+def for_tuning(task: Task) -> Task:
+    """With a part of the pool in place of the test split."""
+    pool, held_out = task.pool.hold_out(VALIDATION_SHARE, most=MOST_VALIDATION_ITEMS)
+    return replace(task, pool=pool, test=held_out)
 
 
 def plain(task: Task) -> Task:

@@ -6,7 +6,6 @@ from typing import Any
 import gymnasium
 import numpy as np
 import pandas as pd
-from scipy.stats import spearmanr
 
 from adc_gym import Campaign, GeneratedTask, Rambo
 from adc_gym.agents import make_agent
@@ -15,16 +14,14 @@ from adc_gym.campaign.stored_log import read_left_out
 from adc_gym.core.collection import Collection
 from adc_gym.experiments.loop import AgentRun, play
 from adc_gym.experiments.pool_run import PoolEpisode
-from adc_gym.learners.reading import candidates_of, source_scores
+from adc_gym.learners.reading import ModelCandidates, candidates_of, source_scores
 from adc_gym.learners.trainer import train_from_scratch
 from adc_gym.learners.training import plan_training
 from adc_gym.picking.candidates import apply_picker, get_picker
-from adc_gym.rambo.samples import draw_subset
-from adc_gym.rambo.utility import Parts, UtilityModel
+from adc_gym.rambo.selector import NUM_PSEUDO_LABELLED, GreedySearch, by_margin
+from adc_gym.rambo.utility import UtilityModel
 from adc_gym.tasks.task import Task
 
-NUM_CHECKED_SUBSETS = 12
-CHECKED_SHARE = 0.6
 
 
 def final_scores(task: Task, agent: str, seed: int, **settings: Any) -> np.ndarray:
@@ -69,7 +66,10 @@ def true_losses(envs: Any) -> tuple[np.ndarray, np.ndarray]:
 
 
 class SharedRound:
-    """One pool round in which several pickers share the first model and RAMBO's costly utility samples."""
+    """One pool round in which several pickers share the first model, its margins and RAMBO's utility samples.
+
+    RAMBO's validation items are off the market for all of them.
+    """
 
     def __init__(
         self, task: Task, settings: Mapping[str, Any], rambo: Rambo, *, initial: int, extra: int, seed: int
@@ -80,33 +80,35 @@ class SharedRound:
         self._seed = seed
         episode = self._new_episode(extra)
         self._learner = episode.fit(final=False)
-        self._selector = episode.selector(self._learner, rambo.validation_size)
-        self._samples = self._selector.collect(rambo.num_trainings)
+        validation = episode.free_validation(rambo.validation_size)
+        self.num_free_labels = len(episode.free)
         self._unlabelled = episode.unlabelled()
+        rng = np.random.default_rng([seed, 0])
+        self._by_margin = self._unlabelled[by_margin(self._candidates(self._unlabelled), len(self._unlabelled), rng)]
+        pool_features = self._candidates(self._unlabelled[:NUM_PSEUDO_LABELLED]).features()
+        self._search = GreedySearch(self._learner, validation, pool_features, rng)
+        self._samples = self._search.samples(rambo.num_trainings, extra, rng)
 
-    def accuracy(self, picker: str | Rambo, count: int) -> float:
-        """The mean test accuracy of a new model, after the picker has added `count` labels."""
-        take_inputs = self._task.pool.take_inputs
-        if isinstance(picker, Rambo):
-            picks = self._selector.select(picker, take_inputs, self._unlabelled, count, self._samples)
-        else:
-            candidates = candidates_of(self._learner, take_inputs, self._unlabelled)
-            rng = np.random.default_rng(self._seed)
-            picks = self._unlabelled[apply_picker(get_picker(picker), candidates, count, rng)]
+    def score(self, picker: str | Rambo, count: int) -> float:
+        """The mean test score over the sources of a new model, after the picker has added `count` labels."""
         episode = self._new_episode(count)
-        episode.buy(picks, episode.left)
-        return episode.test_scores(episode.fit(final=True)).mean()
+        episode.buy(self._pick(picker, count), episode.left)
+        return np.nanmean(episode.test_scores(episode.fit(final=True)))
 
-    def rank_correlation(self) -> float:
-        """Spearman's, between the utility model and real retraining, on new subsets of one size."""
-        rng = np.random.default_rng([self._seed, 9])
-        model = UtilityModel.fit(self._samples, Parts(), rng)
-        groups = self._selector.groups
-        size = round(CHECKED_SHARE * len(groups))
-        subsets = np.stack([draw_subset(groups, size, rng) for _ in range(NUM_CHECKED_SUBSETS)])
-        predicted = model.score(subsets @ model.embed(self._selector.points), subsets.sum(1))
-        measured = [self._selector.utility(subset) for subset in subsets]
-        return spearmanr(predicted, measured).statistic
+    def _pick(self, picker: str | Rambo, count: int) -> np.ndarray:
+        rng = np.random.default_rng([self._seed, 1])
+        if picker == "margin":
+            return self._by_margin[:count]
+        if isinstance(picker, str):
+            return self._unlabelled[apply_picker(get_picker(picker), self._candidates(self._unlabelled), count, rng)]
+        shortlist = self._by_margin[: picker.shortlist * count]
+        if not picker.greedy:
+            return rng.permutation(shortlist)[:count]
+        model = UtilityModel.fit(self._samples, picker.parts, rng)
+        return shortlist[self._search.pick(model, self._candidates(shortlist).features(), count, rng)]
+
+    def _candidates(self, items: np.ndarray) -> ModelCandidates:
+        return candidates_of(self._learner, self._task.pool.take_inputs, items)
 
     def _new_episode(self, extra: int) -> PoolEpisode:
         settings = {**self._settings, "budget": self._initial + extra}

@@ -39,9 +39,11 @@ class SuiteSet:
 
     def task_on_rivals_features(self, root: Path) -> Task:
         """For photographs. On text and tables the defaults start from the rival's features as it is."""
+        return self.task_on_embeddings(root) if "image" in pd.read_parquet(self.path(root)) else self.task(root)
+
+    def task_on_embeddings(self, root: Path) -> Task:
+        """For photographs or texts: a task whose inputs are the rival's pretrained features and nothing else."""
         frame = pd.read_parquet(self.path(root))
-        if "image" not in frame:
-            return self.task(root)
         columns = [self.rival.embeddings(frame, self.path(root)), frame["label"].to_numpy(), frame["source"].to_numpy()]
         is_test = (frame["split"] == "test").to_numpy()
         test = tuple(column[is_test] for column in columns)
