@@ -1,4 +1,4 @@
-"""The five rules of fair play, as docs/benchmarks.md states them."""
+"""The five rules of fair play, as docs/measured/README.md states them."""
 
 from dataclasses import replace
 

@@ -106,7 +106,7 @@ def test_no_script_is_imported_by_another():
 
 
 def test_the_docs_name_only_scripts_that_exist():
-    pages = "".join(page.read_text("utf-8") for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")])
+    pages = "".join(page.read_text("utf-8") for page in [ROOT / "README.md", *ROOT.glob("docs/**/*.md")])
     assert set(re.findall(r"scripts\.\w+\.\w+", pages)) <= SCRIPTS
     assert all((ROOT / path).exists() for path in re.findall(r"scripts/[\w/]+\.py", pages))
 

@@ -1,4 +1,4 @@
-"""The benchmark tasks by name. docs/benchmarks.md lists their files."""
+"""The benchmark tasks by name. docs/measured/README.md lists their files."""
 
 from dataclasses import replace
 from pathlib import Path

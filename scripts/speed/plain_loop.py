@@ -1,6 +1,6 @@
 """The yardstick of `scripts.speed.episode`: the paper's MNIST schedule in plain float32 PyTorch, without adc_gym.
 
-It is untuned on purpose. Making it faster or slower changes the meaning of every ratio in docs/speed.md.
+It is untuned on purpose. Making it faster or slower changes the meaning of our published ratios.
 """
 
 import math
