@@ -27,7 +27,7 @@ class View(Protocol):
         """A source's inputs and labels in order of arrival, from place `first` on."""
 
     def bought_inputs(self, source: int, first: int = 0) -> "Tensor":
-        """The same without the labels. In a campaign it goes on with the items that are still out."""
+        """`collected` without the labels. In a campaign it goes on with the items that are still out."""
 
     def upcoming(self, source: int) -> "Tensor":
         """The inputs of a source's next purchase. With a picker, or in a campaign, they are a sample like them."""
@@ -68,7 +68,7 @@ class Context:
 
 
 class Agent(Protocol):
-    """Any object with these methods; `reset` may be left out if it keeps no state.
+    """An agent is any object with these methods. `reset` may be left out if it keeps no state.
 
     Optional attributes `estimator`, `refresh_every` and `subset_size` say how the observed `loss` should
     be filled, and `picker` how items are chosen. The user's settings win over them.

@@ -117,6 +117,13 @@ def test_a_command_in_its_own_process_is_measured_or_stops_the_script():
         commands.run_adc("nonsense")
 
 
+def test_manual_reference(run):
+    run("--out reference.md")
+    page = Path("reference.md").read_text("utf-8")
+    assert all(f"### `adc_gym.{name}`" in page for name in adc_gym.__all__)
+    assert page == (ROOT / "docs/reference.md").read_text("utf-8"), "run python -m scripts.manual.reference"
+
+
 def test_benchmarks_ablation(run):
     printed = run(f"noisy-digits --rules trusting,default --budget 6 --updates 4 {ONE_SEED}")
     assert re.search(rf"equal under trusting: worst {SCORE}, mean {SCORE}; labels \[2.0, 2.0, 2.0\]", printed)

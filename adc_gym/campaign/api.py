@@ -54,7 +54,15 @@ class Receipt:
 
 @dataclass(frozen=True, repr=False)
 class Batch:
-    """Items to label. `counts` and `reasons` are by source."""
+    """Items that are out for labelling. Printing it says how many come from each source, and why.
+
+    Attributes:
+        number: The batch's number, counted from 1.
+        items: A row per item, with an empty column `label`. Fill that in and give the table to `Campaign.add`.
+        counts: The number of items from each source.
+        reasons: Why each source got that many.
+        notes: Remarks, such as the files that were written.
+    """
 
     number: int
     items: pd.DataFrame
@@ -76,7 +84,10 @@ def _check_device(device: str | None) -> None:
 
 
 class Campaign:
-    """The campaign in a folder. docs/campaigns.md is its manual.
+    """Opens the campaign in a folder. `Campaign.init` starts a new one, and docs/campaigns.md is the manual.
+
+    Args:
+        device: `cpu`, `cuda` or `cuda:N`. By default the faster one for the model.
 
     Attributes:
         started: What `init` found, on the object that it returns.
@@ -108,7 +119,14 @@ class Campaign:
         """Start a campaign. Labels that `data` already has count towards the budget.
 
         Args:
+            folder: Where the campaign is kept.
+            data: The pool: a DataFrame, a table file, a folder of images, or an export with boxes.
+            budget: The number of labels to buy, or the money to spend if sources have prices.
             test_data: Labelled items to measure on. They are never trained on or charged.
+            kind: `classification`, `multi-label`, `regression` or `detection`.
+            prices: The price of a label by source name; 1 for those left out.
+            image_size: The longer side that images are resized to.
+            seed: Fixes which items are drawn, and the training.
             **options: `classes`, `agent`, `picker`, `model`, `metric`, `target`, `updates`, and those of `ReadOptions`.
         """
         _check_device(device)
@@ -240,7 +258,8 @@ class Campaign:
 
         Args:
             revert: Whether the file's labels overrule all other answers, even a correction.
-            **options: `encoding`, `decimal` and `accept_empty`; see `LabelReader`.
+            **options: The file's `encoding` and `decimal` mark, and `accept_empty`: whether an image that a COCO file
+                lists without boxes has been looked at and has none.
         """
         with transaction(self.folder, write=True) as store:
             reader = LabelReader(store, **options)
@@ -269,6 +288,7 @@ class Campaign:
             return agreement(store)
 
     def status(self) -> Status:
+        """Spending, scores and forecasts. Print it, or read the fields that docs/campaign-reports.md lists."""
         with transaction(self.folder) as store:
             return Status.of(store)
 
@@ -304,7 +324,7 @@ class Campaign:
             return exports.item_table(store, only_labelled=True)
 
     def items(self) -> pd.DataFrame:
-        """The same for all items, with their `state`."""
+        """A table like `labels()` of all items, with their `state`."""
         with transaction(self.folder) as store:
             return exports.item_table(store, only_labelled=False)
 

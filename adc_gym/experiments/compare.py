@@ -47,13 +47,13 @@ def compare(
     progress: bool = False,
     **settings: Any,
 ) -> Comparison:
-    """Run every agent at every seed.
+    """Run every agent at every seed, and return the `Comparison`.
 
     Args:
         task: A built-in name, `module:attribute` or a task.
         agents: Names, agents or their factories; a mapping also gives each its name in the results.
             `pool-margin`, or another picker after `pool-`, picks from the whole pool in place of an agent.
-            By default an equal random split, that, and `default`.
+            By default `equal`, `pool-margin` and `default`.
         seeds: Runs at one seed share starting weights and each source's order of arrival.
         budgets: Several budgets instead of `budget`, with a complete run at each.
         target: With `budgets`, the worst-source score for which the report gives the labels needed.
@@ -64,7 +64,7 @@ def compare(
         workers: Processes to use; by default one per core, or on a GPU one that the runs share.
         ray: The address of a Ray cluster to use instead.
         progress: Whether to show a progress bar and a line per run.
-        **settings: The environment's settings, such as `budget`, `protocol` and `update`.
+        **settings: Those in docs/environment.md, such as `budget`, `picker` and `device`.
     """
     if budgets is not None and settings.get("budget") is not None:
         raise InputError("give either budget or budgets")
@@ -84,7 +84,14 @@ def compare(
 
 
 def run(task: str | AnyTask = "generated", agent: AgentSpec = "default", *, seed: int = 0, **options: Any) -> Result:
-    """One episode. Takes the options of `compare`."""
+    """Let one agent spend the budget once, and return the `Result`.
+
+    Args:
+        task: A built-in name, `module:attribute` or a task.
+        agent: A name from docs/agents.md, an agent, or its class.
+        seed: Fixes all that is random in the run.
+        **options: Those of `compare`, such as `budget` and `out`.
+    """
     comparison = compare(task, [agent], seeds=[seed], **options)
     return comparison.asked[0]
 

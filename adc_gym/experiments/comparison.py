@@ -22,7 +22,7 @@ _MOST_KNOWN_LABELS = 100_000
 
 @dataclass(frozen=True, repr=False)
 class Comparison:
-    """Printing it gives the report.
+    """The finished runs of `compare` or `pool`. Printing it gives the report.
 
     Attributes:
         results: One per finished run, including those that earlier calls left in `out`.

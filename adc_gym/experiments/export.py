@@ -20,7 +20,11 @@ def require_boxes(task: AnyTask) -> Task:
 
 
 def export_collected(task: AnyTask, result: Result, folder: str | Path, format: str = "coco") -> None:
-    """The images that a run bought as the split `train`, and the task's test images as `val`."""
+    """Write the images that a detection run bought as the split `train`, and its test images as `val`.
+
+    Args:
+        format: `coco` or `yolo`.
+    """
     task = require_boxes(task)
     bought = pd.Index(task.item_names)[task.pool.ids].isin(result.collected["id"])
     images = _images(task, task.pool.subset(bought), "train") + _images(task, task.test, "val")

@@ -29,13 +29,16 @@ def pool(
     progress: bool = False,
     **settings: Any,
 ) -> Comparison:
-    """Run every picker at every seed. Takes the options of `compare`, and the `POOL_SETTINGS`.
+    """Let every picker choose from the whole pool at every seed, and return the `Comparison`.
+
+    The arguments that are not listed here are those of `compare`.
 
     Args:
         pickers: Names, functions or `Rambo` settings; a mapping also gives each its name in the results.
             By default `random` and one that suits the task.
         initial: Labels drawn at random to start with; by default a tenth of the budget. They are charged.
         rounds: The rest of the budget is spent in this many equal parts.
+        **settings: `budget`, and those of the environment's settings that are about training.
     """
     require_count("rounds", rounds)
     if initial is not None:

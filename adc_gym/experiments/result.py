@@ -24,9 +24,11 @@ def worst_and_mean(scores: np.ndarray, metric: Metric) -> tuple[float, float]:
 
 @dataclass
 class Result:
-    """One run. docs/results.md describes the fields.
+    """What one run achieved. It also has a field for each plain column of results.csv; see docs/results.md.
 
     Attributes:
+        worst: The test score of the worst source.
+        mean: The mean of the sources' test scores.
         scores: Each source's test score; None where it has no test items.
         counts: Labels bought per source.
         curve: Points along the run, each with `step`, `spent`, `worst`, `mean` and `best`.
@@ -58,6 +60,7 @@ class Result:
 
     @cached_property
     def model(self) -> TrainedModel:
+        """The `TrainedModel` at the end of the run."""
         assert self.open_model is not None, "the sweep that returns a result gives it a model"
         return self.open_model()
 

@@ -81,7 +81,9 @@ class Predictor(ABC):
 
 
 class Learner(Predictor):
-    """Learns from a collection, which is its only way to a label.
+    """The base class of a learner. Override `learn` and `predict`; docs/extending.md has an example.
+
+    Its only way to a label is `self.collection`, whose `training_items()` are the inputs, labels and sources bought.
 
     The attributes that a subclass sets are its state. As long as they are numbers, arrays, tensors, or lists and dicts
     of those, they are saved and restored for it.
@@ -134,6 +136,7 @@ class Learner(Predictor):
         return {name: capture(value) for name, value in vars(self).items() if name not in self._GIVEN}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Take up what `state_dict` gave."""
         Restorer(self.device).restore_attributes(self, state)
 
     def objective_state(self) -> dict[str, Any]:

@@ -228,7 +228,13 @@ def _model_of(card: Mapping[str, Any], own: Any) -> Any:
 
 
 def load_model(path: str | Path, model: Any = None, device: str | None = None) -> TrainedModel:
-    """Open a run's folder. `model` is needed only if the run used your own factory or learner."""
+    """Open a saved model as a `TrainedModel`.
+
+    Args:
+        path: A run's folder, or one that a campaign exported.
+        model: Your own factory, estimator or learner, if the model was built by one.
+        device: `cpu`, `cuda` or `cuda:N`. By default the faster one for the model.
+    """
     try:
         return TrainedModel({name: Path(path, name).read_bytes() for name in (CARD, WEIGHTS)}, model, device)
     except (OSError, json.JSONDecodeError, safetensors.SafetensorError) as error:

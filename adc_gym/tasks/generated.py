@@ -53,7 +53,10 @@ class _ExactRegression(Objective):
 
 @dataclass(frozen=True)
 class GeneratedTask:
-    """The default task. Its defaults are part of `AdaptiveCollect-v0`: changing one needs a new version."""
+    """A least-squares problem that is made anew at each reset, as docs/environment.md describes.
+
+    It is the default task, so its defaults are part of `AdaptiveCollect-v0`: changing one needs a new version.
+    """
 
     num_sources: int = 5
     num_features: int = 5

@@ -23,9 +23,10 @@ _MOST_TEST_ITEMS = 2000  # Per source, at the usual share.
 
 @dataclass(frozen=True, kw_only=True)
 class TaskOptions:
-    """docs/data.md has the rules.
+    """Keywords that every `task_from_` function takes. docs/data.md has the rules.
 
     Attributes:
+        name: Shown in reports.
         kind: `classification`, `multi-label` or `regression`; by default it follows from the labels.
         model: A built-in name, a pretrained backbone, a scikit-learn estimator, a `Learner` class, a module to copy, a
             factory of modules, or `module:attribute` for any of the last four. A factory is given `num_inputs`,

@@ -29,7 +29,10 @@ SHARED = "shared"  # The campaign's own copies of images, for labelling tools.
 
 @dataclass(frozen=True, kw_only=True)
 class ReadOptions:
-    """As for `task_from_table` and `task_from_boxes`, and also:
+    """Keywords that say how a campaign reads its pool.
+
+    `label_column`, `source_column`, `split_column`, `missing_label`, `columns`, `encoding` and `decimal` are those of
+    `task_from_table`. `source_pattern` and `source_table` are those of `task_from_boxes`.
 
     Attributes:
         source: The source of all these items.
