@@ -13,7 +13,7 @@ def add_commands(commands: Any) -> None:
     predict = commands.add_parser("predict", help=text, description=text)
     predict.add_argument("--data", type=_path, required=True, help="a table, an image, a folder of images or a .npy")
     predict.add_argument("--out", type=_path, required=True, help="a .csv, .xlsx, .parquet or .jsonl")
-    predict.add_argument("--device", help="(default: cuda if present)")
+    predict.add_argument("--device", help="cpu, cuda, cuda:1, ... (default: auto, the faster for the model)")
     predict.set_defaults(command=_predict)
 
     text = "write a saved model, with its encoder, as one ONNX file"
