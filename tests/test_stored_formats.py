@@ -2,14 +2,18 @@
 
 import json
 import sqlite3
+import tarfile
 from contextlib import closing
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
+from stored_models import answers
 
 from adc_gym import Campaign, InputError, load_model
 from adc_gym.experiments.result import Result
+from adc_gym.learners.head.head import STORED_RECORDS
 from adc_gym.tasks.models import Architecture
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -78,3 +82,25 @@ def test_a_campaign_of_format_2(tmp_path):
     batch = pd.read_csv(tmp_path / "batch.csv")
     counts = campaign.add(batch.assign(label=batch["truth"])).counts
     assert (counts["labelled"], counts["confirmed"]) == (3, 1)
+
+
+@pytest.fixture(scope="module")
+def models_of_format_2(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("models")
+    with tarfile.open(FIXTURES / "models-format-2.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    return folder
+
+
+@pytest.mark.parametrize("name", ["classes", "numbers", "multi-label", "mlp", "text", "photographs", "cnn"])
+def test_a_model_of_format_2_answers_as_it_did(name, models_of_format_2, monkeypatch):
+    monkeypatch.chdir(models_of_format_2)
+    with np.load(f"{name}/expected.npz") as expected:
+        found = answers(load_model(name, device="cpu"), str(expected["items"]))
+        assert found == pytest.approx(expected["answers"], rel=1e-3, abs=1e-3)
+        assert expected["answers"].std(0).max() > 0.01
+
+
+def test_the_fixtures_hold_every_part_that_a_head_can_store(models_of_format_2):
+    stored = b"".join(path.read_bytes() for path in models_of_format_2.glob("*/model.safetensors"))
+    assert [record for record in STORED_RECORDS if f'"{record.__name__}\\"'.encode() not in stored] == []
