@@ -4,6 +4,11 @@ import numpy as np
 
 from adc_gym.agents import Context, Observation, best
 
+_USUAL_EXPONENT = 0.3
+_LEAST_EXPONENT = 0.05
+_LEAST_DIFFICULTY = 0.01
+_TINY = 1e-9
+
 
 class LearningCurve:
     """Fits held-out difficulty = a n^-b per source, and buys where the end of the budget looks worst.
@@ -24,18 +29,21 @@ class LearningCurve:
         self._counts = np.zeros(context.num_sources)
 
     def exponents(self) -> np.ndarray:
-        """Each source's b by least squares, drawn towards 0.3 while the counts span little."""
+        """Each source's b by least squares, drawn towards a usual value while the counts span little."""
         weight, x, y, xx, xy = self._sums
-        weight = np.maximum(weight, 1e-9)
-        return np.clip((0.3 - (xy - x * y / weight)) / (1 + xx - x * x / weight), 0.05, 1)
+        weight = np.maximum(weight, _TINY)
+        covariance = xy - x * y / weight
+        variance = xx - x * x / weight
+        return np.clip((_USUAL_EXPONENT - covariance) / (1 + variance), _LEAST_EXPONENT, 1)
 
     def act(self, observation: Observation) -> int:
         counts = observation["counts"]
         loss = observation["loss"]
         spent = observation["spent"]
         x = np.log(np.maximum(counts, 1))
-        y = np.log(np.maximum(loss, 0.01))
-        self._sums += (counts > self._counts) * observation["support"] * np.stack([np.ones_like(x), x, y, x * x, x * y])
+        y = np.log(np.maximum(loss, _LEAST_DIFFICULTY))
+        weights = (counts > self._counts) * observation["support"]
+        self._sums += weights * np.stack([np.ones_like(x), x, y, x * x, x * y])
         self._counts = counts
         if spent.sum() < self.pilot:
             return best(-spent, observation)

@@ -6,6 +6,9 @@ import numpy as np
 
 from adc_gym.agents import Context, Observation, best
 
+_LEAST_LEVEL = 0.01
+_TINY = 1e-12
+
 
 class Optimistic:
     """Takes the highest fresh difficulty + `caution` sqrt(d (1 - d) ln t / (2 n)).
@@ -26,8 +29,8 @@ class Optimistic:
     def act(self, observation: Observation) -> int:
         self._purchases += int(observation["buying"][0])
         loss = observation["loss"]
-        support = np.maximum(observation["support"], 1e-12)
-        level = float(np.clip(loss.max(), 0.01, 0.5))
+        support = np.maximum(observation["support"], _TINY)
+        level = float(np.clip(loss.max(), _LEAST_LEVEL, 0.5))
         radius = np.sqrt(level * (1 - level) * math.log(self._purchases) / (2 * support))
         return best(loss + self.caution * radius, observation)
 

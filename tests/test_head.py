@@ -14,9 +14,13 @@ from sklearn.svm import LinearSVC
 import adc_gym
 from adc_gym import InputError, task_from_arrays
 from adc_gym.data.encoders import Layout
+from adc_gym.data.tokens import CharacterTokens
 from adc_gym.learners.head import ridge
+from adc_gym.learners.head.calibration import floored
 from adc_gym.learners.head.head import Head
 from adc_gym.learners.head.kernels import Kernel
+from adc_gym.learners.head.neighbours import largest
+from adc_gym.learners.head.products import inner_products, weighted_sums
 from adc_gym.learners.head.views import Preprocessor
 
 QUICK = {"budget": 80, "purchase_size": 10}
@@ -34,11 +38,11 @@ def lines(**options):
     return task_from_arrays(inputs, 100 + inputs @ [1.0, 2.0, 0.0], np.arange(600) % 2, **options)
 
 
-def clusters(num_classes, rng):
+def clusters(num_classes, rng, width=32):
     """Embeddings around a centre per class."""
-    centres = rng.normal(size=(num_classes, 32))
+    centres = rng.normal(size=(num_classes, width))
     labels = rng.integers(num_classes, size=600)
-    inputs = centres[labels] + 0.9 * rng.normal(size=(600, 32))
+    inputs = centres[labels] + 0.9 * rng.normal(size=(600, width))
     return torch.tensor(inputs).float(), torch.tensor(labels), torch.tensor(centres).float()
 
 
@@ -55,7 +59,7 @@ def test_labels_without_noise_are_fitted_closely():
 def test_leave_one_out_is_what_fitting_without_the_item_gives(most_centres, monkeypatch, rng):
     inputs = torch.tensor(rng.normal(size=(30, 2))).float()
     targets = inputs[:, :1].sin()
-    views = Preprocessor.fit(Layout(num_table=2), inputs, torch.zeros(30, dtype=torch.int64))(inputs)
+    _, views = Preprocessor.fit(Layout(num_table=2), inputs, torch.zeros(30, dtype=torch.int64))
     kernel = Kernel.initial(2, 1)
     generator = torch.Generator().manual_seed(0)
     others = torch.arange(1, 30)
@@ -63,6 +67,77 @@ def test_leave_one_out_is_what_fitting_without_the_item_gives(most_centres, monk
     monkeypatch.setattr(ridge, "MAX_CENTRES", most_centres)
     held_out = ridge.fit_ridge(kernel, views, targets, generator).leave_one_out[0]
     assert float(held_out) == pytest.approx(float(expected), abs=1e-3 if most_centres > 30 else 0.1)
+
+
+def test_the_fast_arithmetic_agrees_with_the_plain(rng):
+    left, right = torch.tensor(rng.normal(size=(2, 130, 100))).float()
+    scores = torch.tensor(rng.normal(size=(5, 203))).float()
+    scores[0, -1] = 9  # Beyond the last whole group.
+    torch.testing.assert_close(inner_products(left, right), left @ right.T, atol=1e-4, rtol=0)
+    torch.testing.assert_close(inner_products(left.bfloat16(), right.bfloat16()), left @ right.T, atol=0.3, rtol=0)
+    for count in (3, 100):
+        torch.testing.assert_close(weighted_sums(left, right[:count].T), left @ right[:count].T, atol=1e-4, rtol=0)
+    torch.testing.assert_close(largest(scores, 6), tuple(scores.topk(6)))
+    torch.testing.assert_close(floored(scores), torch.nn.functional.softplus(scores, beta=20) + 0.01)
+
+
+@pytest.mark.parametrize("most_centres", [1000, 50], ids=["exact", "Nystroem"])
+def test_joined_ridges_give_the_outputs_of_each(most_centres, monkeypatch, rng):
+    monkeypatch.setattr(ridge, "MAX_CENTRES", most_centres)
+    inputs, labels, _ = clusters(3, rng)
+    _, views = Preprocessor.fit(Layout(num_embedding=32), inputs, labels % 2)
+    parts = [torch.arange(0, 400), torch.arange(300, 600)]
+    generator = torch.Generator().manual_seed(0)
+    models = [ridge.fit_ridge(Kernel.initial(0, 2), views.take(rows), inputs[rows, :2], generator)[0] for rows in parts]
+    expected = torch.cat([model(views) for model in models], dim=1)
+    torch.testing.assert_close(ridge.join_ridges(models, parts, views)(views), expected, atol=1e-3, rtol=0)
+
+
+def test_looking_items_up_and_bfloat16_change_no_answer(rng):
+    inputs, labels, _ = clusters(6, rng, width=100)
+    head = Head(Layout(num_embedding=100), 6, inputs, labels % 2, 0)
+    head.fit(inputs[:300], labels[:300], thorough=False)
+    computed = Head.from_export(*head.export()).predict(inputs).exp()
+    torch.testing.assert_close(head.predict(inputs).exp(), computed)
+    torch.testing.assert_close(head.predict(inputs, bfloat16=True).exp(), computed, atol=0.01, rtol=0)
+    varying = inputs[:128].clone().requires_grad_()
+    head.predict(varying)[:, 0].sum().backward()
+    assert varying.grad.abs().sum(1).min() > 0
+
+
+def test_remembered_character_tokens_are_those_of_a_first_reading():
+    texts = np.array(["one text", "another", "", "a third one"], object)
+    tokens = CharacterTokens(texts)
+    for ids in ([1, 0], [3, 1, 2, 3], [0], []):
+        rows = np.array(ids, int)
+        assert np.array_equal(tokens[rows], CharacterTokens(texts)[np.arange(4)][rows])
+
+
+def test_picks_are_made_ahead_between_fits_and_new_items_are_scored_by_the_model_that_picked_them():
+    counts = []
+    picked = []
+
+    def lowest(candidates, count, rng):
+        rows = candidates.features()[:, 0].argsort()[:count]
+        counts.append(count)
+        picked.extend(candidates.features()[rows].tolist())
+        return rows
+
+    task = rings(model=LogisticRegression())
+    settings = {"budget": 200, "purchase_size": 2, "picker": lowest}
+    episodes = finish(task, "equal", estimator="pool", **settings).episodes
+    collection = episodes.learner.collection
+    assert len(set(collection.ids)) == 200
+    assert len(counts) < 60
+    assert sum(counts) < 240
+    assert all(row in picked for row in collection.inputs[6:].tolist())
+
+    batches = episodes.evidence.log.batches
+    assert sum(len(batch.items) for batch in batches) == 200 - 6
+    inputs, _ = collection.take(torch.from_numpy(batches[-2].items))
+    known = slice(batches[-2].model_labels)
+    earlier = LogisticRegression().fit(collection.inputs[known], collection.labels[known])
+    assert batches[-2].outputs.exp().numpy() == pytest.approx(earlier.predict_proba(inputs), abs=1e-3)
 
 
 def test_names_are_free_labels_until_bought_labels_contradict_them(rng):

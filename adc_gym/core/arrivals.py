@@ -50,6 +50,10 @@ class Arrivals(Stateful):
         self._orders = [order[:end] for order, end in zip(orders, ends, strict=True)]
         self.reserved = np.concatenate([order[end:] for order, end in zip(orders, ends, strict=True)])
 
+    def size(self, source: int) -> int:
+        """How many items the source has for sale, with those that are sold."""
+        return len(self._orders[source])
+
     def next(self, source: int, num_sold: int, amount: int) -> np.ndarray:
         return self._orders[source][num_sold : num_sold + amount]
 

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
@@ -13,6 +13,7 @@ from adc_gym.data.ragged import ragged_range
 
 NUM_BUCKETS = 2**16
 NUM_TOKENS = 256
+_MOST_REMEMBERED = 50_000
 _WORD = r"[\u0e00-\u0e7f\u3040-\u9fff]|\w+|[!?]"  # Scripts without spaces count each character as a word.
 _EMOJI = "[\u2600-\u27bf\u2b00-\u2b55\U0001f1e6-\U0001faff]"
 
@@ -43,12 +44,19 @@ class WordTokens:
 
 @dataclass(frozen=True)
 class CharacterTokens:
-    """The ids of the runs of 3 to 5 characters within each text's words."""
+    """The ids of the runs of 3 to 5 characters within each text's words. A run asks for the same texts often."""
 
     texts: Any
+    _remembered: dict[int, np.ndarray] = field(default_factory=dict, compare=False, repr=False)
 
     def __getitem__(self, ids: np.ndarray) -> np.ndarray:
-        return _hashed_ids(_hasher(ngram_range=(3, 5), analyzer="char_wb"), list(self.texts[ids]))
+        new_ids = ids[[each not in self._remembered for each in ids.tolist()]]
+        hashed = _hashed_ids(_hasher(ngram_range=(3, 5), analyzer="char_wb"), list(self.texts[new_ids]))
+        new = dict(zip(new_ids.tolist(), hashed, strict=True))
+        if len(self._remembered) < _MOST_REMEMBERED:
+            self._remembered.update(new)
+        rows = [new[each] if each in new else self._remembered[each] for each in ids.tolist()]
+        return np.array(rows, np.float32).reshape(len(ids), NUM_TOKENS)
 
 
 @cache

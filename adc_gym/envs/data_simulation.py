@@ -1,5 +1,6 @@
 """An episode on real data: a pool whose labels are hidden until bought."""
 
+import math
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from functools import cached_property
@@ -36,7 +37,16 @@ class DataSimulation(Simulation):
             changes no earlier purchase.
     """
 
-    STATE = ("collection", "learner", "arrivals", "_randomness", "_picker_rng", "_reward_score")
+    STATE = (
+        "collection",
+        "learner",
+        "arrivals",
+        "_randomness",
+        "_picker_rng",
+        "_num_picked",
+        "_picked_at",
+        "_reward_score",
+    )
 
     def __init__(
         self, task: Task, settings: Settings, warm_up: np.ndarray, num_episodes: int, rng: np.random.Generator
@@ -46,11 +56,14 @@ class DataSimulation(Simulation):
         self._randomness = PrivateRandomness(draw_seed(rng), settings.device)
         learner_seed = draw_seed(rng)
         self.estimator_seed = draw_seed(rng)
+        self._picker = get_picker(settings.picker)
         self._picker_rng = np.random.default_rng([self.estimator_seed, 1])
         self.arrivals = Arrivals(task.pool.sources, task.sizes, self.num_reserved(task, settings), rng)
+        self._num_picked = np.zeros_like(task.sizes)  # The places of each source that the picker has filled...
+        self._picked_at = 0  # ...with the model that had learnt from this many labels.
         self._reward_score = 0.0
-        num_labels = open_ledger(task, settings.budget).most_labels()
-        self._window = window_size(num_labels, len(task.source_names), task.encoder)
+        self._most_labels = open_ledger(task, settings.budget).most_labels()
+        self._window = window_size(self._most_labels, len(task.source_names), task.encoder)
         recipe = settings.recipe(task, task.pool.subset(np.sort(self.arrivals.firsts(self._window))))
         with self.randomness():
             self.collection = Collection(task.sizes, settings.device, hold_out_probes=settings.estimator == "held-out")
@@ -84,9 +97,7 @@ class DataSimulation(Simulation):
         source = int(sources[0])
         amount = int(amounts[0])
         if self.settings.picker != "random":
-            places = self._num_sold(source) + np.arange(amount)
-            probes = self.settings.needs_probes
-            self.arrivals.pick(source, places, self._choose, self._picker_rng, window=self._window, probes=probes)
+            self._pick(source, amount)
         self._collect(source, amount)
 
     def reward(self) -> np.ndarray:
@@ -143,9 +154,32 @@ class DataSimulation(Simulation):
     def _collect(self, source: int, amount: int) -> None:
         self.collection.add_from(self._task.pool, self.arrivals.next(source, self._num_sold(source), amount))
 
+    def _pick(self, source: int, amount: int) -> None:
+        """Fill the places of a purchase. While the model stays as it is, one pick also serves the next purchases."""
+        if self.learner.num_learnt != self._picked_at:
+            self._picked_at = self.learner.num_learnt
+            self._num_picked[:] = 0
+        num_sold = self._num_sold(source)
+        if num_sold + amount <= self._num_picked[source]:
+            return
+        num_purchases = max(math.ceil(self._expected_sales(source) / amount), 1)
+        count = min(num_purchases * amount, self.arrivals.size(source) - num_sold)
+        places = num_sold + np.arange(count)
+        probes = self.settings.needs_probes
+        self.arrivals.pick(source, places, self._choose, self._picker_rng, window=self._window, probes=probes)
+        self._num_picked[source] = num_sold + count
+
+    def _expected_sales(self, source: int) -> float:
+        """The labels that a source will sell before the model changes, if it keeps its share of them."""
+        settings = self.settings
+        labels_per_update = settings.purchase_size / settings.buy_every * settings.steps / settings.updates
+        num_collected = len(self.collection)
+        num_coming = min(self.learner.labels_until_change(labels_per_update), self._most_labels - num_collected)
+        return num_coming * self._num_sold(source) / max(num_collected, 1)
+
     def _choose(self, items: np.ndarray, count: int) -> np.ndarray:
         candidates = candidates_of(self.learner, self._task.pool.take_inputs, items)
-        return apply_picker(get_picker(self.settings.picker), candidates, count, self._picker_rng)
+        return apply_picker(self._picker, candidates, count, self._picker_rng)
 
     def _worst_reward_score(self) -> float:
         """0 while no source's score is defined."""

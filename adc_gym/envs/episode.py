@@ -26,7 +26,7 @@ class Episodes(Stateful):
         steps_done: Steps taken since `reset`.
     """
 
-    STATE = ("steps_done", "ledger", "_simulation", "evidence", "_estimator", "_estimate")
+    STATE = ("steps_done", "ledger", "_simulation", "evidence", "_unscored", "_estimator", "_estimate")
 
     def __init__(self, task: AnyTask, settings: Settings, num_episodes: int = 1) -> None:
         self.task = task
@@ -67,10 +67,12 @@ class Episodes(Stateful):
         self.steps_done = 0
         num_classes = len(self.task.objective.classes)
         self.evidence = FreshEvidence(self.ledger.counts.shape, num_classes, doubts_labels=settings.update.robust)
+        self._unscored: list[tuple[np.ndarray, np.ndarray]] = []
         self._estimator = self.simulation.make_estimator()
         with self.simulation.randomness():
             if self.learner.starts_untrained:
-                self._score_new_items(np.arange(self.ledger.counts.size), self.ledger.counts.ravel())
+                self._note_new_items(np.arange(self.ledger.counts.size), self.ledger.counts.ravel())
+                self._score_new_items()
             self._estimate = self._estimator.estimate(self.learner, self.evidence)
 
     def step(self, actions: np.ndarray) -> np.ndarray:
@@ -84,9 +86,12 @@ class Episodes(Stateful):
                 amounts = self.ledger.buy(sources, self.settings.purchase_size)
                 if np.count_nonzero(amounts):
                     simulation.deliver(sources, amounts)
-                    self._score_new_items(sources, amounts)
+                    self._note_new_items(sources, amounts)
             self.steps_done += 1
-            simulation.learner.step(sources, self.settings.updates_in_step(self.steps_done))
+            num_updates = self.settings.updates_in_step(self.steps_done)
+            if self.settings.estimator == "fresh" or simulation.learner.will_change(num_updates):
+                self._score_new_items()
+            simulation.learner.step(sources, num_updates)
             rewards = simulation.reward()
             self._estimate = self._estimator.estimate(simulation.learner, self.evidence)
         return rewards
@@ -102,8 +107,15 @@ class Episodes(Stateful):
         """Whether the items at these places of a source arrived at random, and not through a picker."""
         return (is_probe(places) & self.settings.needs_probes) | (self.settings.picker == "random")
 
-    def _score_new_items(self, sources: np.ndarray, amounts: np.ndarray) -> None:
-        if not self._estimator.reads_log and not self.settings.update.robust:
+    def _note_new_items(self, sources: np.ndarray, amounts: np.ndarray) -> None:
+        if self._estimator.reads_log or self.settings.update.robust:
+            self._unscored.append(self.learner.collection.index.newest(sources, amounts))
+
+    def _score_new_items(self) -> None:
+        """All that came since the last time, at once. Only `fresh` needs them before the model is about to change."""
+        if not self._unscored:
             return
-        owners, places = self.learner.collection.index.newest(sources, amounts)
+        owners = np.concatenate([owners for owners, _ in self._unscored])
+        places = np.concatenate([places for _, places in self._unscored])
+        self._unscored = []
         self.evidence.score_new_items(self.learner, owners, places, self.are_random(places))

@@ -15,7 +15,7 @@ from adc_gym.core.observation import Estimate
 from adc_gym.core.pool_view import PoolView
 from adc_gym.core.prediction_log import Predictions
 from adc_gym.data.split import ranks_within
-from adc_gym.estimates.beliefs import Beliefs, fit_beliefs
+from adc_gym.estimates.beliefs import Beliefs, ClassBeliefs, fit_beliefs
 from adc_gym.estimates.estimators import Estimator
 from adc_gym.estimates.fresh import FreshEvidence
 from adc_gym.learners.base import Learner
@@ -139,8 +139,10 @@ def _shortfalls(
 
 def _shortfall(objective: Objective, beliefs: Beliefs, outputs: Tensor, labels: Tensor, or_else: float = 0) -> float:
     """How far the score is from that of the right answers; `or_else` in place of 0."""
-    perfect = beliefs.perfect_outputs(labels)
+    # What a built-in metric gives the right classes depends only on which of them occur.
+    right = labels.unique() if isinstance(beliefs, ClassBeliefs) and not objective.metric.is_own else labels
+    perfect = beliefs.perfect_outputs(right)
     if objective.classes and outputs.numel() == len(labels):  # One logit for two classes.
-        perfect = (perfect[:, 1] - perfect[:, 0]).view(outputs.shape)
-    gap = objective.metric.sign * (objective.score(perfect, labels) - objective.score(outputs, labels))
+        perfect = (perfect[:, 1] - perfect[:, 0]).view(-1, *outputs.shape[1:])
+    gap = objective.metric.sign * (objective.score(perfect, right) - objective.score(outputs, labels))
     return or_else if gap <= 0 else gap

@@ -175,6 +175,14 @@ class Learner(Predictor):
         """How many of the collected items it has learnt from."""
         return len(self.collection)
 
+    def will_change(self, num_updates: int) -> bool:
+        """Whether the model may predict otherwise after a `step` with that many updates."""
+        return True
+
+    def labels_until_change(self, labels_per_update: float) -> float:
+        """About how many more items can be collected at this pace while the model stays as it is."""
+        return 0
+
     def leave_one_out(self) -> Tensor | None:
         """For a learner that can tell cheaply: its outputs for each of the `training_items`, without that label."""
         return None

@@ -1,6 +1,8 @@
 """Learners that take no gradient steps, but fit all the labels anew whenever there are enough more."""
 
 from abc import abstractmethod
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 from torch import Tensor
@@ -9,6 +11,7 @@ from adc_gym.learners.base import Learner
 
 _GROWTH_BETWEEN_FITS = 1.25  # So all the fits of an episode cost a few times its last one.
 _MOST_FITS = 25  # While labels are few they grow fast, and a fit has a fixed cost too.
+_PROGRESS = ("num_fitted", "_updates_passed", "_fitted_at")
 
 
 class RefittingLearner(Learner):
@@ -36,15 +39,35 @@ class RefittingLearner(Learner):
     def fit(self, inputs: Tensor, labels: Tensor, sources: Tensor) -> None:
         """Learn from all the items that may be trained on. They are on the CPU."""
 
-    def learn(self, chosen: np.ndarray, num_updates: int) -> None:
-        self._updates_passed += num_updates
+    def will_change(self, num_updates: int) -> bool:
         num_items = len(self.collection)
-        if self.is_finished:
-            is_due = num_items > self.num_fitted or (self.has_a_final_fit and num_updates > 0)
-        else:
-            has_waited = self._updates_passed - self._fitted_at >= self.num_updates / _MOST_FITS
-            is_due = not self.num_fitted or (has_waited and num_items >= _GROWTH_BETWEEN_FITS * self.num_fitted)
-        if is_due and num_items:
-            self.num_fitted = num_items
+        if not num_items:
+            return False
+        if self._updates_passed + num_updates >= self.num_updates:
+            return num_items > self.num_fitted or (self.has_a_final_fit and num_updates > 0)
+        return not self.num_fitted or (self._labels_to_wait() <= 0 and self._updates_to_wait() <= num_updates)
+
+    def labels_until_change(self, labels_per_update: float) -> float:
+        return max(self._labels_to_wait(), labels_per_update * self._updates_to_wait(), 0) if self.num_fitted else 0
+
+    def learn(self, chosen: np.ndarray, num_updates: int) -> None:
+        is_due = self.will_change(num_updates)
+        self._updates_passed += num_updates
+        if is_due:
+            self.num_fitted = len(self.collection)
             self._fitted_at = self._updates_passed
             self.fit(*(each.cpu() for each in self.collection.training_items()))
+
+    def progress(self) -> dict[str, int]:
+        """The part of the state that says when the next fit is due."""
+        return {name: getattr(self, name) for name in _PROGRESS}
+
+    def load_progress(self, state: Mapping[str, Any]) -> None:
+        """A saved model may have none."""
+        vars(self).update({name: state.get(name, 0) for name in _PROGRESS})
+
+    def _labels_to_wait(self) -> float:
+        return _GROWTH_BETWEEN_FITS * self.num_fitted - len(self.collection)
+
+    def _updates_to_wait(self) -> float:
+        return self._fitted_at + self.num_updates / _MOST_FITS - self._updates_passed

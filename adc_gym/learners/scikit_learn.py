@@ -48,11 +48,13 @@ class EstimatorLearner(RefittingLearner):
         return torch.from_numpy(_as_rows(inputs)).nan_to_num().to(self.device)
 
     def state_dict(self) -> dict[str, Any]:
-        names = ("_inputs", "_labels", "seed", "num_fitted", "_updates_passed", "_fitted_at")
-        return {name: getattr(self, name) for name in names}
+        return {"_inputs": self._inputs, "_labels": self._labels, "seed": self.seed} | self.progress()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        vars(self).update(state)
+        self._inputs = state["_inputs"]
+        self._labels = state["_labels"]
+        self.seed = state["seed"]
+        self.load_progress(state)
         self._fit()
 
     def _fit(self) -> None:

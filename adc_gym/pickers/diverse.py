@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 
 from adc_gym.picking.candidates import Candidates, two_likeliest
+from adc_gym.picking.points import Points
 
 _UNCERTAIN_PER_PICK = 4
 _MOST_CONSIDERED = 4096
@@ -17,24 +18,26 @@ def make(candidates: Candidates, count: int, rng: np.random.Generator) -> Tensor
     For numbers only the first items are chosen so, and later ones at random: doubtful and odd items are mostly noise
     there, and picking them raised the error.
     """
-    covered = candidates.recent_features().cpu().nan_to_num(0, 0, 0)
+    covered = candidates.recent_features().detach().cpu().float().nan_to_num(0, 0, 0)
     rows = torch.from_numpy(rng.permutation(len(candidates)))
     only_doubtful = len(covered) > 0
     if only_doubtful and not candidates.has_classes:
         return rows[:count]
-    features = candidates.features().cpu().nan_to_num(0, 0, 0)
+    features = candidates.features().detach().cpu().float()
     weights = features.new_ones(len(features))
     if only_doubtful:
-        weights = _doubts(candidates.probabilities()).cpu().nan_to_num(1, 1, 1)
+        weights = _doubts(candidates.probabilities().detach()).cpu().float().nan_to_num(1, 1, 1)
         rows = rows[weights[rows].argsort(descending=True, stable=True)]
     picks = []
     for start in range(0, count, _PICKS_PER_PASS):
         size = min(count - start, _PICKS_PER_PASS)
         considered = rows[: _UNCERTAIN_PER_PICK * size if only_doubtful else _MOST_CONSIDERED]
-        picked = considered[np.array(_medoids(features[considered], weights[considered], covered, size))]
+        points = features.index_select(0, considered).nan_to_num(0, 0, 0)
+        medoids = _medoids(points, weights[considered], covered, size)
+        picked = considered[medoids]
         picks.append(picked)
         if start + size < count:
-            covered = torch.cat([covered, features[picked]])
+            covered = torch.cat([covered, points[medoids]])
             rows = rows[~torch.isin(rows, picked)]
     return torch.cat(picks)
 
@@ -47,20 +50,23 @@ def _doubts(probabilities: Tensor) -> Tensor:
 
 def _medoids(points: Tensor, weights: Tensor, covered: Tensor, count: int) -> list[int]:
     """Each pick most lowers the weighted sum of squared distances to the nearest pick or covered point."""
-    distances = torch.cdist(points, points).square()
-    nearest = torch.cdist(points, covered).amin(1).square() if len(covered) else distances.amax(1)
+    own = Points(points)
+    distances = own.distances(own).numpy()
+    nearest = own.distances(Points(covered)).amin(0).numpy() if len(covered) else distances.max(1)
+    row_weights = weights.numpy()
 
-    def savings(rows: Tensor) -> Tensor:
-        return weights[rows] @ (nearest[rows, None] - distances[rows]).clamp_(min=0)
+    def savings(rows: np.ndarray | slice) -> np.ndarray:
+        return row_weights[rows] @ np.maximum(nearest[rows, None] - distances[rows], 0)
 
-    gains = savings(torch.arange(len(points), device=points.device)).nan_to_num(0, 0, 0)
     picks: list[int] = []
-    for _ in range(count):
-        pick = int(gains.argmax())
-        picks.append(pick)
-        closer = (distances[:, pick] < nearest).nonzero()[:, 0]
-        gains -= savings(closer)
-        nearest[closer] = distances[closer, pick]
-        gains += savings(closer)
-        gains[pick] = -torch.inf
+    with np.errstate(over="ignore", invalid="ignore"):  # A diverged model's features may be huge.
+        gains = np.nan_to_num(savings(slice(None)), posinf=0)
+        for _ in range(count):
+            pick = int(gains.argmax())
+            picks.append(pick)
+            closer = np.flatnonzero(distances[:, pick] < nearest)
+            gains -= savings(closer)
+            nearest[closer] = distances[closer, pick]
+            gains += savings(closer)
+            gains[pick] = -np.inf
     return picks

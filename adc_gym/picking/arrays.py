@@ -11,6 +11,8 @@ from adc_gym.errors import InputError, require_count
 from adc_gym.picking.candidates import Picker, apply_picker, get_picker
 from adc_gym.tasks.multi_label import closest_call
 
+_LARGEST_PROBABILITY = 1.001  # It allows for rounding.
+
 
 def pick(
     picker: str | Picker,
@@ -44,7 +46,9 @@ def pick(
     arrays = {name: _checked(name, values) for name, values in given.items() if values is not None}
     if multi_label and "probabilities" in arrays:
         arrays["probabilities"] = closest_call(arrays["probabilities"])
-    sizes = {each.shape[-2] for each in arrays.values()} | (set() if ids is None else {len(ids)})
+    sizes = {each.shape[-2] for each in arrays.values()}
+    if ids is not None:
+        sizes.add(len(ids))
     if len(sizes) != 1:
         raise InputError(f"give arrays that all have one row per item; the numbers of rows are {sorted(sizes)}")
     names = np.arange(sizes.pop()) if ids is None else np.asarray(ids)
@@ -72,11 +76,10 @@ def _labelled_mask(labelled: Any, ids: np.ndarray) -> np.ndarray:
 
 
 def _checked(name: str, values: Any) -> Tensor:
-    tensor = (
-        values.detach().float()
-        if isinstance(values, Tensor)
-        else torch.from_numpy(np.require(values, np.float32, ["C", "W"]))
-    )
+    if isinstance(values, Tensor):
+        tensor = values.detach().float()
+    else:
+        tensor = torch.from_numpy(np.require(values, np.float32, ["C", "W"]))
     if tensor.ndim != (3 if name == "samples" else 2):
         shape = "(samples, items, classes)" if name == "samples" else "(items, columns)"
         raise InputError(f"{name} need the shape {shape}, not {tuple(tensor.shape)}")
@@ -85,14 +88,17 @@ def _checked(name: str, values: Any) -> Tensor:
     low, high = tensor.aminmax()
     if not (low.isfinite() and high.isfinite()):
         raise InputError(f"{name} hold a value that is not a finite number")
-    if name != "features" and (low < 0 or high > 1.001 or (tensor.shape[-1] < 2 and name != "confidences")):
+    is_out_of_range = low < 0 or high > _LARGEST_PROBABILITY
+    lacks_classes = tensor.shape[-1] < 2 and name != "confidences"
+    if name != "features" and (is_out_of_range or lacks_classes):
         raise InputError(f"{name} must lie in [0, 1] with a column per class; apply softmax to logits")
     return tensor
 
 
 class _Arrays:
     def __init__(self, arrays: dict[str, Tensor], labelled: np.ndarray) -> None:
-        self._arrays, self._labelled = arrays, labelled
+        self._arrays = arrays
+        self._labelled = labelled
 
     def __len__(self) -> int:
         return int((~self._labelled).sum())
@@ -101,9 +107,9 @@ class _Arrays:
         if name not in self._arrays:
             raise InputError(f"this picker needs {name}=")
         values = self._arrays[name]
-        return (
-            values if mask.all() else values.index_select(-2, torch.from_numpy(np.flatnonzero(mask)).to(values.device))
-        )
+        if mask.all():
+            return values
+        return values.index_select(-2, torch.from_numpy(np.flatnonzero(mask)).to(values.device))
 
     def probabilities(self) -> Tensor:
         return self._rows("probabilities", ~self._labelled)

@@ -79,8 +79,8 @@ def as_logits(outputs: Tensor) -> Tensor:
 def _tally(outputs: Tensor, labels: Tensor) -> Tally:
     logits = as_logits(outputs)
     num_classes = logits.shape[1]
-    answers = logits.argmax(1)
-    answered = ~logits.isnan().any(1)
+    highest, answers = logits.max(1)
+    answered = ~highest.isnan()
     return Tally(
         labels.bincount(minlength=num_classes).double(),
         answers[answered].bincount(minlength=num_classes).double(),

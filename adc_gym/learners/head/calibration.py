@@ -9,6 +9,22 @@ MAX_ITERATIONS = 25
 MAX_HALVINGS = 8
 TOLERANCE = 1e-2
 SHARE_PRIOR_ITEMS = 10
+PROBABILITY_FLOOR = 0.01
+FLOOR_SHARPNESS = 20.0
+LEAST_EXPONENT = -30.0
+
+
+def split_folds(num_items: int, num_folds: int, seed: int) -> list[tuple[Tensor, Tensor]]:
+    """For each fold, its own rows and all the others."""
+    rows = torch.arange(num_items)
+    folds = torch.randperm(num_items, generator=torch.Generator().manual_seed(seed)) % num_folds
+    return [(rows[folds == fold], rows[folds != fold]) for fold in range(num_folds)]
+
+
+def floored(means: Tensor) -> Tensor:
+    """Estimates of probabilities, kept above zero by a softplus. It is written out, since torch's own is slow."""
+    exponents = (-FLOOR_SHARPNESS * means.abs()).clamp(min=LEAST_EXPONENT)
+    return means.relu() + (1 + exponents.exp()).log() / FLOOR_SHARPNESS + PROBABILITY_FLOOR
 
 
 def blend(scores: Tensor, weights: Tensor) -> Tensor:

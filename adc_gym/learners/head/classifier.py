@@ -7,17 +7,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from adc_gym.learners.head.calibration import blend, fit_logit_weights
+from adc_gym.learners.head.calibration import blend, fit_logit_weights, floored, split_folds
 from adc_gym.learners.head.ensemble import Ensemble, fit_ensemble
 from adc_gym.learners.head.kernels import Kernel
 from adc_gym.learners.head.logistic import Logistic, cross_validate
 from adc_gym.learners.head.prototypes import Prototypes
+from adc_gym.learners.head.ridge import join_ridges
 from adc_gym.learners.head.views import Views
 
 PRIOR_WEIGHTS = {"ensemble": 1.5, "prototypes": 0.3, "token prototypes": 0.3, "logistic": 0.5}
 MIN_LOGISTIC_LABELS = 20
-PROBABILITY_FLOOR = 0.01
-FLOOR_SHARPNESS = 20.0
 NUM_FOLDS = 3
 SHARED_PRIOR_SHARE = 0.2
 PRIOR_SAMPLE_SIZE = 2500
@@ -62,7 +61,7 @@ class Classifier:
 
     def score(self, views: Views, means: Tensor) -> dict[str, Tensor]:
         """Each expert's logits, shape (n, classes), given the ensemble's output."""
-        scores = {"ensemble": (F.softplus(means, beta=FLOOR_SHARPNESS) + PROBABILITY_FLOOR).log()}
+        scores = {"ensemble": floored(means).log()}
         if self.prototypes is not None:
             scores |= self.prototypes(views)
         if self.logistic is not None:
@@ -128,17 +127,20 @@ def _self_train(
     A label would come back to its own item through the pseudo-labels of its neighbours. So each fold is scored by
     prototypes that were found without it, and the model keeps their mean.
     """
-    folds = torch.randperm(len(targets), generator=torch.Generator().manual_seed(seed)) % NUM_FOLDS
     kernel = model.ensemble.ridge.kernel
+    own_rows, other_rows = zip(*split_folds(len(targets), NUM_FOLDS, seed), strict=True)
+    ensembles = [
+        fit_ensemble(kernel, views.take(rows), targets[rows], targets.shape[1], model.ensemble.names, seed)[0]
+        for rows in other_rows
+    ]
+    ridges = join_ridges([ensemble.ridge for ensemble in ensembles], other_rows, views)
+    ridge_outputs = ridges(pool.views).chunk(NUM_FOLDS, dim=1)
     held_out: dict[str, Tensor] = {}
     found = []
-    for fold in range(NUM_FOLDS):
-        rows = folds == fold
-        ensemble, _ = fit_ensemble(
-            kernel, views.take(~rows), targets[~rows], targets.shape[1], model.ensemble.names, seed
-        )
-        probabilities = replace(model, ensemble=ensemble).predict(pool.views).exp()
-        found.append(Prototypes.fit(probabilities, pool.views, pool.sources))
-        for name, scores in found[-1](views.take(rows)).items():
+    for rows, ensemble, outputs in zip(own_rows, ensembles, ridge_outputs, strict=True):
+        probabilities = model.decide(pool.views, model.score(pool.views, ensemble.combine(pool.views, outputs))).exp()
+        prototypes = Prototypes.fit(probabilities, pool.views, pool.sources)
+        found.append(prototypes)
+        for name, scores in prototypes(views.take(rows)).items():
             held_out.setdefault(name, torch.zeros_like(targets))[rows] = scores
     return replace(model, prototypes=Prototypes.average(found)), held_out

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from adc_gym.learners.head.calibration import fit_share
 from adc_gym.learners.head.kernels import Kernel
+from adc_gym.learners.head.products import inner_products
 from adc_gym.learners.head.ridge import KernelRidge, fit_ridge
 from adc_gym.learners.head.trees import Forest, fit_forest
 from adc_gym.learners.head.views import Views
@@ -40,7 +41,11 @@ class Ensemble:
 
     def __call__(self, views: Views) -> Tensor:
         """Shape (n, outputs)."""
-        means = self.ridge(views) + self.offset
+        return self.combine(views, self.ridge(views))
+
+    def combine(self, views: Views, ridge_outputs: Tensor) -> Tensor:
+        """The same, given what the ridge says."""
+        means = ridge_outputs + self.offset
         if self.names is not None:
             means, fitted_names = means.chunk(2, dim=1)
             means = means + self.name_share * (_name_probabilities(views, self.names) - fitted_names)
@@ -77,7 +82,7 @@ def fit_ensemble(
 
 
 def _name_probabilities(views: Views, names: Tensor) -> Tensor:
-    return (NAME_SOFTNESS * views.smoothed @ names.T).softmax(1)
+    return inner_products(views.smoothed, NAME_SOFTNESS * names).softmax(1)
 
 
 def _forest_table(kernel: Kernel, views: Views) -> Tensor:

@@ -1,10 +1,12 @@
 """One kernel over all views, with a learnt weight for each view and a learnt metric for the table."""
 
+import math
 from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
 
+from adc_gym.learners.head.products import inner_products
 from adc_gym.learners.head.views import Views
 
 EMBEDDING_VIEWS = ("embeddings", "centred")
@@ -15,6 +17,7 @@ INITIAL_RIDGE = 0.1
 MIN_RIDGE = 2e-3
 TYPICAL_DISTANCE = 0.5
 MIN_SQUARED_DISTANCE = 1e-6
+LOG2_E = math.log2(math.e)  # On a CPU, powers of 2 are several times as fast as those of e.
 
 
 class Kernel(NamedTuple):
@@ -78,15 +81,21 @@ class Kernel(NamedTuple):
             others = self.project(right)
             products = points @ others.T
             squares = (points.square().sum(1, keepdim=True) + others.square().sum(1)).sub_(products, alpha=2)
-            laplace = squares.clamp(min=MIN_SQUARED_DISTANCE).sqrt().neg().exp_()
+            laplace = squares.clamp(min=MIN_SQUARED_DISTANCE).sqrt().mul(-LOG2_E).exp2_()
             total.addcmul_(laplace, weights["laplace"])
             total.addcmul_(products, weights["linear"] / TYPICAL_DISTANCE**2)
         for name, term in (known or embedding_kernels(left, right)).items():
             total.addcmul_(term, weights[name])
-        return torch.addcmul(total + weights["constant"], same_source, total * boost + weights["constant"] * mean_boost)
+        within_source = (total * boost).add_(weights["constant"] * mean_boost)
+        return (total + weights["constant"]).addcmul_(same_source, within_source)
 
 
 def embedding_kernels(left: Views, right: Views) -> dict[str, Tensor]:
     """The Gaussian kernel of each view of the embeddings, if there are any. No setting changes them."""
     names = EMBEDDING_VIEWS if left.embeddings.shape[1] else ()
-    return {name: (getattr(left, name) @ getattr(right, name).T).sub_(1).exp_() for name in names}
+    return {name: _gaussian(getattr(left, name), getattr(right, name)) for name in names}
+
+
+def _gaussian(left: Tensor, right: Tensor) -> Tensor:
+    """exp(cosine - 1), for unit vectors."""
+    return inner_products(left, right).sub_(1).mul_(LOG2_E).exp2_()

@@ -4,8 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from adc_gym.learners.head.calibration import blend, fit_logit_weights
-from adc_gym.learners.head.classifier import FLOOR_SHARPNESS, PROBABILITY_FLOOR
+from adc_gym.learners.head.calibration import blend, fit_logit_weights, floored
 
 PRIOR_WEIGHTS = (1.0, 0.0, 0.0)
 MOST_PAIRS = 200_000  # Of an item and a class.
@@ -24,6 +23,5 @@ def linked_logits(means: Tensor, link: Tensor) -> Tensor:
 
 def _readings(means: Tensor) -> Tensor:
     """Their log-odds, their distance from a half, and a constant that undoes the shrinking of rare classes."""
-    yes = F.softplus(means, beta=FLOOR_SHARPNESS) + PROBABILITY_FLOOR
-    no = F.softplus(1 - means, beta=FLOOR_SHARPNESS) + PROBABILITY_FLOOR
-    return torch.stack([(yes / no).log(), 4 * (means - 0.5), torch.ones_like(means)])
+    log_odds = (floored(means) / floored(1 - means)).log()
+    return torch.stack([log_odds, 4 * (means - 0.5), torch.ones_like(means)])

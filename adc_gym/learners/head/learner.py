@@ -1,15 +1,17 @@
 """The closed-form head as a learner: what it is told about the inputs, the pool and the metric."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from adc_gym.core.devices import CPU, bfloat16_is_faster
 from adc_gym.data.encoders import Layout, TableEncoder
 from adc_gym.learners.head.head import Head
 from adc_gym.learners.head.label_sets import fit_link, linked_logits
+from adc_gym.learners.head.products import scatter_matrix
 from adc_gym.learners.refitting import RefittingLearner
 from adc_gym.tasks.multi_label import MultiLabel, rarity_offsets
 from adc_gym.tasks.objectives import absolute_error
@@ -17,6 +19,7 @@ from adc_gym.tasks.objectives import absolute_error
 _MOST_POOL_ITEMS = 20_000
 _MOST_POOL_VALUES = 2**25
 _ITEMS_FOR_SHARES = 2000
+_ROWS_AT_ONCE = 256
 _LEAST_EMBEDDING = 256  # Columns. Wider tables that are strongly correlated are taken for an encoder's features...
 _WIDEST_TABLE = 1024  # ...and any above this, since a table's kernel costs the square of its width.
 _LARGEST_SCORE = 20  # In standard deviations, so that one wild value cannot swamp a distance.
@@ -48,14 +51,15 @@ class HeadLearner(RefittingLearner):
             self.seed % 2**62,
             None if self._is_multi_label else self._name_features(),
             self._balances,
+            self._has_bfloat16,
         )
         self._sample = rows[:_ITEMS_FOR_SHARES].clone()
         self._offsets = torch.zeros(())
-        self._forget_features()
+        self._features: list[Tensor] = []
 
     def fit(self, inputs: Tensor, labels: Tensor, sources: Tensor) -> None:
         self._head.fit(self._rows(inputs), labels, thorough=self.is_finished)
-        self._forget_features()
+        self._features = []
         metric = self.objective.metric
         if self._is_multi_label:
             self._link = fit_link(self._head.leave_one_out(), labels)
@@ -67,7 +71,10 @@ class HeadLearner(RefittingLearner):
             self._offsets = (labels.reshape(len(labels), -1) - self._head.leave_one_out()).median(0).values
 
     def predict(self, inputs: Tensor) -> Tensor:
-        return self._finished(self._head.predict(self._rows(inputs))).to(self.device)
+        return self._predict(inputs, self._may_round)
+
+    def outputs(self, inputs: Tensor, labels: Tensor, *, exact: bool = False) -> Tensor:
+        return self._predict(inputs, self._may_round and not exact)
 
     def features(self, inputs: Tensor) -> Tensor:
         return self._head.features(self._rows(inputs)).to(self.device)
@@ -75,7 +82,7 @@ class HeadLearner(RefittingLearner):
     def predict_with_features(self, inputs: Tensor) -> tuple[Tensor | None, Tensor]:
         if not self.objective.classes:  # No picker asks for numbers.
             return None, self.features(inputs)
-        outputs, features = self._head.predict_with_features(self._rows(inputs))
+        outputs, features = self._head.predict_with_features(self._rows(inputs), bfloat16=self._may_round)
         return self._finished(outputs).to(self.device), features.to(self.device)
 
     def leave_one_out(self) -> Tensor | None:
@@ -91,13 +98,7 @@ class HeadLearner(RefittingLearner):
         return torch.cat(self._features)
 
     def state_dict(self) -> dict[str, Any]:
-        progress = {
-            "num_fitted": self.num_fitted,
-            "updates_passed": self._updates_passed,
-            "fitted_at": self._fitted_at,
-            "features": self._features,
-        }
-        return dict(self.model_state()) | progress
+        return {**self.model_state(), **self.progress(), "features": self._features}
 
     def model_state(self) -> Mapping[str, Any]:
         tensors, description = self._head.export()
@@ -115,14 +116,24 @@ class HeadLearner(RefittingLearner):
         self._mean = state["mean"]
         self._spread = state["spread"]
         self._limit = state["limit"]
-        self.num_fitted = state.get("num_fitted", 0)
-        self._updates_passed = state.get("updates_passed", 0)
-        self._fitted_at = state.get("fitted_at", 0)
+        self.load_progress(state)
         self._features = [each.to(self.device) for each in state.get("features", [])]
 
     @property
     def _is_multi_label(self) -> bool:
         return isinstance(self.objective, MultiLabel)
+
+    @property
+    def _has_bfloat16(self) -> bool:
+        return self.recipe.allow_bfloat16 and bfloat16_is_faster(CPU)
+
+    @property
+    def _may_round(self) -> bool:
+        """A fit that only steers the collection may answer in bfloat16. The finished model never does."""
+        return self._has_bfloat16 and not self.is_finished
+
+    def _predict(self, inputs: Tensor, bfloat16: bool) -> Tensor:
+        return self._finished(self._head.predict(self._rows(inputs), bfloat16=bfloat16)).to(self.device)
 
     def _finished(self, outputs: Tensor) -> Tensor:
         """From the head's own outputs to those that serve the metric."""
@@ -131,9 +142,6 @@ class HeadLearner(RefittingLearner):
         elif self._is_multi_label:
             outputs = outputs.expand(-1, len(self.objective.classes))
         return outputs + self._offsets
-
-    def _forget_features(self) -> None:
-        self._features = []
 
     def _plan_inputs(self, rows: Tensor) -> None:
         """Decide how an input divides, and how to scale one that no encoder has scaled."""
@@ -148,15 +156,15 @@ class HeadLearner(RefittingLearner):
             self._layout = Layout(num_embedding=width)
         else:
             self._layout = Layout(num_table=width)
-            self._mean = rows.double().nanmean(0).nan_to_num().float()
-            spread = (rows - self._mean).double().square().nanmean(0).sqrt().nan_to_num().float()
+            self._mean = _column_means(rows, lambda block: block).float()
+            spread = _column_means(rows, lambda block: (block - self._mean).square()).sqrt().float()
             self._spread = spread.where(spread > 0, 1)
             self._limit = _LARGEST_SCORE
         if self._layout.num_table == width and _are_embeddings(self._rows(rows[:_ITEMS_FOR_SHARES])):
             self._layout = Layout(num_embedding=width)
 
     def _rows(self, inputs: Tensor) -> Tensor:
-        rows = (inputs.flatten(1).float().cpu() - self._mean) / self._spread
+        rows = (inputs.flatten(1).float().cpu() - self._mean).div_(self._spread)
         return rows.nan_to_num_(0).clamp_(-self._limit, self._limit)
 
     def _name_features(self) -> Tensor | None:
@@ -167,13 +175,23 @@ class HeadLearner(RefittingLearner):
         return None if features is None else torch.from_numpy(features)
 
 
+def _column_means(rows: Tensor, function: Callable[[Tensor], Tensor]) -> Tensor:
+    """Of a function's known values, in float64. It takes a block of rows at a time, so that they stay in the cache."""
+    totals = torch.zeros(rows.shape[1], dtype=torch.float64)
+    counts = torch.zeros_like(totals)
+    for block in rows.split(_ROWS_AT_ONCE):
+        totals += function(block.double()).nansum(0)
+        counts += len(block) - block.isnan().sum(0)
+    return (totals / counts).nan_to_num()
+
+
 def _are_embeddings(rows: Tensor) -> bool:
     """An encoder's features are dense, and spread over far fewer directions than they have columns."""
     num_items, width = rows.shape
     if width < _LEAST_EMBEDDING or width > _WIDEST_TABLE:
         return width > _WIDEST_TABLE
     centred = rows - rows.mean(0)
-    covariance = centred.T @ centred
+    covariance = scatter_matrix(centred)
     num_directions = covariance.trace().square() / covariance.square().sum()
     if_independent = 1 / (1 / width + 1 / num_items)
     return bool((rows == 0).float().mean() < 0.5 and num_directions < if_independent / 2)

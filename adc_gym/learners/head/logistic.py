@@ -7,6 +7,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from adc_gym.learners.head.calibration import split_folds
 from adc_gym.learners.head.views import Views
 
 INVERSE_PENALTY = 0.3
@@ -49,9 +50,7 @@ class Logistic:
 
 def cross_validate(views: Views, labels: Tensor, num_classes: int, seed: int) -> Tensor:
     """Each item's log-probabilities from a model that was fitted without its fold."""
-    folds = torch.randperm(len(labels), generator=torch.Generator().manual_seed(seed)) % NUM_FOLDS
     held_out = torch.zeros(len(labels), num_classes)
-    for fold in range(NUM_FOLDS):
-        rows = folds == fold
-        held_out[rows] = Logistic.fit(views.take(~rows), labels[~rows], num_classes)(views.take(rows))
+    for own, others in split_folds(len(labels), NUM_FOLDS, seed):
+        held_out[own] = Logistic.fit(views.take(others), labels[others], num_classes)(views.take(own))
     return held_out

@@ -33,7 +33,7 @@ class Prototypes:
     def fit(cls, probabilities: Tensor, pool: Views, pool_sources: Tensor) -> Self:
         """Learns from soft pseudo-labels of shape (n, classes)."""
         tokens = _token_slopes(probabilities, pool) if pool.token_ids.shape[1] else torch.zeros(0)
-        return cls(_class_means(probabilities, pool.embeddings, pool_sources), tokens)
+        return cls(_class_means(probabilities, pool.embeddings.float(), pool_sources), tokens)
 
     @classmethod
     def average(cls, several: list[Self]) -> Self:
@@ -44,7 +44,7 @@ class Prototypes:
         """Each part's logits, shape (n, classes)."""
         scores = {}
         if self.embeddings.numel():
-            scores["prototypes"] = COSINE_SCALE * views.embeddings @ self.embeddings.T
+            scores["prototypes"] = COSINE_SCALE * views.embeddings.float() @ self.embeddings.T
         if self.tokens.numel():
             scores["token prototypes"] = sum_by_text(views.token_ids, views.token_weights, self.tokens)
         return scores

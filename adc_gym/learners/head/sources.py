@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from adc_gym.learners.head.calibration import blend, fit_logit_weights
+from adc_gym.learners.head.products import scatter_matrix
 from adc_gym.learners.head.tokens import PADDING, sum_by_text, sum_by_token
 
 COVARIANCE_SHRINKAGE = 0.01
@@ -42,7 +43,7 @@ class SourceClassifier:
         counts = members.sum(0)
         means = members.T @ dense / counts[:, None]
         residuals = dense - means[sources]
-        covariance = (residuals.T @ residuals).double() / len(dense)
+        covariance = scatter_matrix(residuals).double() / len(dense)
         covariance.diagonal().add_(COVARIANCE_SHRINKAGE * dense.square().mean() + torch.finfo().eps)
         slopes = torch.linalg.solve(covariance, means.T.double()).float()
         intercepts = counts.log() - (means.T * slopes).sum(0) / 2

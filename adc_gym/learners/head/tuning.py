@@ -1,5 +1,9 @@
 """Choosing the kernel's settings by the marginal likelihood of the labels."""
 
+from collections.abc import Iterator
+from itertools import repeat
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 
@@ -28,12 +32,18 @@ LARGEST_SETTING = 5.0  # Labels without any noise would drive the weights up for
 MIN_SUM_OF_SQUARES = 1e-9
 
 
+class Batch(NamedTuple):
+    """Labelled items, with the terms of the kernel between them that no setting changes."""
+
+    views: Views
+    targets: Tensor
+    fixed: dict[str, Tensor]
+
+
 def tune(
     start: Kernel, views: Views, targets: Tensor, is_numeric: Tensor, num_steps: int, generator: torch.Generator
 ) -> Kernel:
     """Takes Adam steps on batches of bounded size, so that the cost does not grow with the labels.
-
-    A batch is a run of items in the order of their sources. That keeps them as dense as in the whole collection.
 
     Args:
         start: The settings to start from.
@@ -44,33 +54,42 @@ def tune(
         generator: Draws the batches.
     """
     kernel = Kernel(*(setting.clone().requires_grad_() for setting in start))
+    precisions = [PRIOR_PRECISIONS[name] for name in Kernel._fields]
     optimiser = Adam(kernel[:-1], weight_decay=0, betas=BETAS)
     mixing_optimiser = Adam([kernel.mixing], weight_decay=0, betas=BETAS)
     mixable = is_numeric & is_numeric[:, None] & (is_numeric.sum() <= MAX_MIXED_COLUMNS)
-    count = len(targets)
-    shuffled = torch.randperm(count, generator=generator)
-    order = shuffled[views.sources.argmax(1)[shuffled].argsort(stable=True)]
-    # Where the batches cover all pairs of items more than once, the terms that no setting changes are made only once.
-    all_fixed = _fixed_terms(views) if count**2 < num_steps * min(count, BATCH_SIZE) ** 2 else None
-    for step in range(num_steps):
-        rows = order[(torch.arange(min(count, BATCH_SIZE)) + step * BATCH_SIZE) % count]
-        batch = views.take(rows)
-        if all_fixed is None:
-            fixed = _fixed_terms(batch)
-        else:
-            fixed = {name: term.index_select(0, rows).index_select(1, rows) for name, term in all_fixed.items()}
+    for step, batch in enumerate(_batches(views, targets, generator, num_steps)):
         with torch.enable_grad():
-            loss = _loss(kernel, batch, fixed, targets[rows]) * count / len(rows)
-            for name, setting in kernel._asdict().items():
-                loss = loss + PRIOR_PRECISIONS[name] / 2 * setting.square().sum()
-            *gradients, mixing_gradient = torch.autograd.grad(loss, kernel)
+            loss = _loss(kernel, batch) * (len(targets) / len(batch.targets))
+            slopes = torch.autograd.grad(loss, kernel, materialize_grads=True)
         share = torch.tensor(1 - (1 - FINAL_RATE_SHARE) * step / num_steps)
         with torch.no_grad():
+            *gradients, mixing_gradient = torch._foreach_add(slopes, torch._foreach_mul(kernel, precisions))
             optimiser.step(gradients, share * LEARNING_RATE)
             mixing_optimiser.step([(mixing_gradient * mixable).contiguous()], share * MIXING_LEARNING_RATE)
             for setting in kernel:
                 setting.clamp_(-LARGEST_SETTING, LARGEST_SETTING)
     return Kernel(*(setting.detach() for setting in kernel))
+
+
+def _batches(views: Views, targets: Tensor, generator: torch.Generator, num_steps: int) -> Iterator[Batch]:
+    """A batch is a run of items in the order of their sources. That keeps them as dense as in the whole collection."""
+    count = len(targets)
+    if count <= BATCH_SIZE:
+        yield from repeat(Batch(views, targets, _fixed_terms(views)), num_steps)
+        return
+    shuffled = torch.randperm(count, generator=generator)
+    order = shuffled[views.sources.argmax(1)[shuffled].argsort(stable=True)]
+    # Where the batches cover all pairs of items more than once, the fixed terms are made only once.
+    all_fixed = _fixed_terms(views) if count**2 < num_steps * BATCH_SIZE**2 else None
+    for step in range(num_steps):
+        rows = order[(torch.arange(BATCH_SIZE) + step * BATCH_SIZE) % count]
+        own = views.take(rows)
+        if all_fixed is None:
+            fixed = _fixed_terms(own)
+        else:
+            fixed = {name: term.index_select(0, rows).index_select(1, rows) for name, term in all_fixed.items()}
+        yield Batch(own, targets[rows], fixed)
 
 
 def _fixed_terms(views: Views) -> dict[str, Tensor]:
@@ -81,10 +100,11 @@ def _fixed_terms(views: Views) -> dict[str, Tensor]:
     return terms
 
 
-def _loss(kernel: Kernel, batch: Views, fixed: dict[str, Tensor], targets: Tensor) -> Tensor:
+def _loss(kernel: Kernel, batch: Batch) -> Tensor:
     """A stand-in with the gradient of the negative log marginal likelihood, per output and at the best scale."""
+    views, targets, fixed = batch
     of_embeddings = {name: term for name, term in fixed.items() if name != "tokens"}
-    gram = kernel.dense(batch, batch, of_embeddings) + kernel.ridges(batch).diag()
+    gram = kernel.dense(views, views, of_embeddings) + kernel.ridges(views).diag()
     if "tokens" in fixed:
         gram = gram + kernel.log_token_weight.exp() * fixed["tokens"]
     with torch.no_grad():

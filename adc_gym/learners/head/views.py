@@ -40,8 +40,15 @@ class Views(NamedTuple):
     def table_and_sources(self) -> Tensor:
         return torch.cat([self.table, self.sources], dim=1)
 
+    def in_bfloat16(self) -> "Views":
+        """The kernel of these is twice as quick to compute, and right to about three digits."""
+        return self._replace(embeddings=self.embeddings.bfloat16(), centred=self.centred.bfloat16())
+
     def take(self, rows: Tensor | slice) -> "Views":
-        return Views(*(view[rows] for view in self))
+        """`rows` are numbers, and not a mask."""
+        if isinstance(rows, slice):
+            return Views(*(view[rows] for view in self))
+        return Views(*(view.index_select(0, rows) for view in self))
 
 
 @dataclass(frozen=True)
@@ -57,8 +64,8 @@ class Preprocessor:
     source_means: Tensor
 
     @classmethod
-    def fit(cls, layout: Layout, pool_inputs: Tensor, pool_sources: Tensor) -> Self:
-        """Learns from the pool, whose sources count from 0 with no gaps."""
+    def fit(cls, layout: Layout, pool_inputs: Tensor, pool_sources: Tensor) -> tuple[Self, Views]:
+        """Learns from the pool, whose sources count from 0 with no gaps. It gives the pool's views too."""
         table, embeddings, token_ids = _split(layout, pool_inputs)
         embedding_mean = embeddings.mean(0)
         embeddings = F.normalize(embeddings - embedding_mean)
@@ -69,13 +76,19 @@ class Preprocessor:
         dense = torch.cat([quantiles(table) if quantiles else table, embeddings], dim=1)
         source_classifier = SourceClassifier.fit(dense, token_ids, neighbours, pool_sources)
         source_means = F.normalize(F.one_hot(pool_sources).float(), p=1, dim=0).T @ smoothed
-        return cls(layout, quantiles, embedding_mean, graph, tf_idf, source_classifier, source_means)
+        preprocessor = cls(layout, quantiles, embedding_mean, graph, tf_idf, source_classifier, source_means)
+        return preprocessor, preprocessor._views(table, embeddings, token_ids, neighbours, smoothed)
 
     def __call__(self, inputs: Tensor) -> Views:
         table, embeddings, token_ids = _split(self.layout, inputs)
-        quantiles = self.quantiles(table) if self.quantiles else table
         embeddings = F.normalize(embeddings - self.embedding_mean)
         neighbours, smoothed = _smooth(self.graph, embeddings)
+        return self._views(table, embeddings, token_ids, neighbours, smoothed)
+
+    def _views(
+        self, table: Tensor, embeddings: Tensor, token_ids: Tensor, neighbours: Tensor, smoothed: Tensor
+    ) -> Views:
+        quantiles = self.quantiles(table) if self.quantiles else table
         sources = self.source_classifier(torch.cat([quantiles, embeddings], dim=1), token_ids, neighbours)
         return Views(
             table=table.contiguous(),

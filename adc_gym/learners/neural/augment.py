@@ -5,6 +5,8 @@ from torch import Tensor
 
 _MIRROR_LEAST_ITEMS = 8
 _MIRROR_LEAD = 2.5
+_SIDE_PER_SHIFT = 12
+_SIDE_PER_PATCH_RADIUS = 6
 
 
 def augment(images: Tensor, may_mirror: Tensor, generator: torch.Generator) -> Tensor:
@@ -14,16 +16,22 @@ def augment(images: Tensor, may_mirror: Tensor, generator: torch.Generator) -> T
     """
     count, channels, height, width = images.shape
     draws = torch.rand((5, count, 1), generator=generator, device=images.device)
+    row_shift, patch_row, column_shift, patch_column, mirror = draws
 
     def along(side: int, shift: Tensor, patch: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        reach, grid = side // 12, torch.arange(side, device=images.device)
+        """Where each pixel along one side is read from, whether it is in the patch, and the patch's centre."""
+        reach = side // _SIDE_PER_SHIFT
+        radius = side // _SIDE_PER_PATCH_RADIUS
+        if not reach:  # On so small an image the patch would hide too much.
+            radius -= 1
+        grid = torch.arange(side, device=images.device)
         centre = (patch * side).long()
         moved = (grid + (shift * (2 * reach + 1)).long() - reach).clamp_(0, side - 1)
-        return moved, (grid - centre).abs_() <= side // 6 - (side < 12), centre
+        return moved, (grid - centre).abs_() <= radius, centre
 
-    rows, in_rows, row = along(height, draws[0], draws[1])
-    columns, in_columns, column = along(width, draws[2], draws[3])
-    columns = torch.where(may_mirror[:, None] & (draws[4] < 0.5), width - 1 - columns, columns)
+    rows, in_rows, row = along(height, row_shift, patch_row)
+    columns, in_columns, column = along(width, column_shift, patch_column)
+    columns = torch.where(may_mirror[:, None] & (mirror < 0.5), width - 1 - columns, columns)
     pixels = (rows * width)[:, :, None] + columns[:, None]
     pixels = torch.where(in_rows[:, :, None] & in_columns[:, None], (row * width + column)[:, None], pixels)
     return images.flatten(2).gather(2, pixels.view(count, 1, -1).expand(-1, channels, -1)).view(images.shape)
