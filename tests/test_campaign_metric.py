@@ -22,3 +22,24 @@ def test_the_metric_follows_the_pool_and_not_the_picks(threshold, counts, metric
         items = campaign.next(count).items
         campaign.add(items.assign(label=np.where(items["p"].astype(float) > threshold, "yes", "no")))
     assert campaign.status().metric == metric
+
+
+@pytest.mark.parametrize("is_added_later", [False, True])
+def test_a_class_that_is_rare_in_one_source_alone_is_seen(is_added_later, tmp_path):
+    pool = pd.DataFrame(np.random.default_rng(0).normal(size=(900, 2)), columns=["p", "q"])
+    pool["source"] = ["a", "b", "skewed"] * 300
+    is_skewed = pool["source"] == "skewed"
+    pool.loc[is_skewed, "p"] -= 2.5
+    first = pool[~is_skewed] if is_added_later else pool
+    campaign = Campaign.init(tmp_path / "campaign", first, classes=["no", "yes"], budget=300, agent="equal")
+
+    def label(count):
+        items = campaign.next(count).items
+        campaign.add(items.assign(label=np.where(items["p"].astype(float) > 0, "yes", "no")))
+
+    if is_added_later:
+        label(120)
+        assert campaign.status().metric == "accuracy"
+        campaign.extend(pool[is_skewed])
+    label(90)
+    assert campaign.status().metric == "balanced-accuracy"

@@ -138,6 +138,9 @@ COUNTERS = {
     "shuffled": np.random.default_rng(0).permutation(300),
     "per source": ROWS % 150,
     "named": [f"Item {row}" for row in ROWS],
+    "time": ROWS + 1,
+    "order": 1_700_000_000 + ROWS,
+    "invoice": 20_240_101 + ROWS,
 }
 
 
@@ -161,6 +164,31 @@ def test_a_year_is_an_input_and_an_id_in_its_range_is_not():
     assert "built" in task_from_table(panel).encoder.columns
     series = noise(90).assign(Year=1930 + ROWS[:90], ticket=2001 + ROWS[:90])
     assert task_from_table(series).encoder.columns == ["p", "q", "r", "Year"]
+
+
+DAYS = pd.date_range("2023-11-05", periods=300)
+TIMES = {
+    "daily": 1_700_000_000 + 86_400 * ROWS,
+    "at 50 Hz": 1_700_000_000_000 + 20 * ROWS,
+    "in nanoseconds": DAYS.as_unit("ns").astype("int64"),
+    "timestamp": 1_700_000_000 + ROWS,
+    "as digits": DAYS.strftime("%Y%m%d").astype(int),
+    "elapsedMs": 20 * ROWS,
+    "sale_date": 45_292 + ROWS,
+    "day": 1 + ROWS % 150,
+}
+
+
+@pytest.mark.parametrize("name", TIMES)
+def test_evenly_spaced_times_are_inputs(name, tmp_path):
+    column = name if " " not in name else "x"
+    noise().assign(**{column: TIMES[name]}).to_csv(tmp_path / "data.csv", index=False)
+    assert task_from_table(tmp_path / "data.csv").encoder.columns == ["p", "q", "r", column]
+
+
+def test_a_time_that_follows_the_label_is_named():
+    task = task_from_table(noise().sort_values("label").assign(seen=TIMES["daily"]))
+    assert "Nearly giving the label away: 'seen'" in task.describe()
 
 
 def test_a_restatement_of_the_label_is_left_out_and_a_near_one_named(tmp_path):

@@ -10,7 +10,7 @@ from sklearn import metrics
 
 import adc_gym
 from adc_gym import InputError, task_from_arrays
-from adc_gym.tasks.metrics import get_metric
+from adc_gym.tasks.metrics import get_metric, usual_metric
 
 CLASSES = ["a", "b", "c"]
 REFERENCES = {
@@ -54,6 +54,26 @@ def test_by_default_a_rare_class_is_seen_and_found(model, rng):
     task = rare_positives(rng, model=model)
     assert task.metric.name == "balanced-accuracy"
     assert finish(task, "default", budget=400, updates=200, purchase_size=20).test_scores().min() > 0.68
+
+
+@pytest.mark.parametrize(
+    ("counts", "is_sample", "metric"),
+    [
+        ((43, 7), False, "balanced-accuracy"),
+        ((39, 1), False, "balanced-accuracy"),
+        ((9, 1), True, "accuracy"),  # So few may be chance.
+        ((25, 0), True, "balanced-accuracy"),
+        ((25, 0), False, "accuracy"),  # The source has one class, and there the two metrics agree.
+    ],
+)
+def test_one_skewed_source_among_even_ones_decides_the_metric(counts, is_sample, metric):
+    labels = np.r_[np.arange(200) % 2, np.repeat([0, 1], counts)]
+    sources = np.repeat([0, 1, 2], [100, 100, sum(counts)])
+    assert usual_metric(labels, sources, is_sample=is_sample) == metric
+
+
+def test_a_metric_finds_its_class_however_that_is_spelt():
+    assert get_metric("recall:CAFE\u0301", ["tea", "caf\u00e9"]).focus == 1
 
 
 def test_the_report_shows_what_a_constant_scores(rng):

@@ -283,10 +283,15 @@ def test_speed_gpu(run, monkeypatch):
         run("--device cpu --parts tests")
 
 
-def test_speed_loading(run):
-    printed = run("--rows 1000 --columns 30 --images 400")
-    sizes = re.findall(rf"(.*): {USAGE}", printed)
-    assert sizes == ["100 rows.csv", "1,000 rows.csv", "3 columns.csv", "30 columns.csv", "40 images", "400 images"]
+def test_speed_loading(run, monkeypatch):
+    """The Python steps stay in this process, which has the miniature encoder."""
+    loading = import_module("scripts.speed.loading")
+    monkeypatch.setitem(loading.WAYS, "python", loading.python_steps)
+    monkeypatch.setattr(loading, "two_sizes", lambda largest: [largest])
+    printed = run("--rows 100 --columns 3 --images 100 --budget 20 --copies 0.1")
+    steps = re.findall(rf"(\d+ \w+), (.*): {USAGE}", printed)
+    assert steps[:2] == [("100 rows", "adc run"), ("3 columns", "adc run")]
+    assert [size for size, _ in steps[2:]] == ["100 images"] * 8
 
 
 def test_speed_pickers(run):

@@ -164,7 +164,10 @@ def train(folder: Path, device: str | None) -> None:
 
 
 def _decide_metric(store: Store) -> None:
-    """Picking hard items evens the classes out. So any labels can show a rare class, but only fair ones its absence."""
+    """It stays open until a rare class shows, since a source may get its labels late, or be added later.
+
+    Picking hard items evens the classes out, so the labels that were not picked are also looked at alone.
+    """
     setup = store.setup
     numbers, labels = labelled(store) if setup.metric == UNDECIDED else ([], [])
     if len(numbers) < LEAST_ITEMS_FOR_SHARES:
@@ -172,16 +175,13 @@ def _decide_metric(store: Store) -> None:
     codes = label_rows(setup, labels)
     sources = fetch(store, numbers, images=False).sources
     is_fair = np.isin(numbers, store.fair_items())
-    has_enough_fair = is_fair.sum() >= LEAST_ITEMS_FOR_SHARES
-    if _hides_a_class(codes, sources) or (has_enough_fair and _hides_a_class(codes[is_fair], sources[is_fair])):
+    if _hides_a_class(codes, sources) or (is_fair.any() and _hides_a_class(codes[is_fair], sources[is_fair])):
         store.setup = replace(setup, metric="balanced-accuracy")
-    elif has_enough_fair:
-        store.setup = replace(setup, metric="accuracy")
 
 
 def _hides_a_class(codes: np.ndarray, sources: np.ndarray) -> bool:
-    """Whether accuracy would. A campaign has several classes, so if only one has come up, the others are rare."""
-    return len(np.unique(codes)) == 1 or usual_metric(codes, sources) != "accuracy"
+    """Whether accuracy would."""
+    return usual_metric(codes, sources, is_sample=True) != "accuracy"
 
 
 def _decide_label_offset(store: Store) -> None:

@@ -34,7 +34,7 @@ _DATA: dict[str, dict[str, Any]] = {
     "group_column": {"help": "rows that share a value of it, such as a patient, stay on one side of the split"},
     "missing_label": {"help": "the label that means none, as in --missing-label=-1 (default: guessed)"},
     "test_data": {"help": "a second file or folder to test on"},
-    "test_share": {"type": float, "help": "held out per source without a split (default: 0.2, at most 2,000)"},
+    "test_share": {"type": float, "help": "held out per source without a split (default: 0.2, up to a limit)"},
     "kind": {
         "choices": ["classification", "multi-label", "regression", "detection"],
         "help": "(default: follows from the labels)",

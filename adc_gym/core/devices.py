@@ -3,6 +3,7 @@
 import torch
 
 from adc_gym.errors import InputError
+from adc_gym.hardware import device_name, has_bfloat16, is_auto
 
 CPU = torch.device("cpu")
 _CAN_TRAIN = ("cpu", "cuda")
@@ -10,14 +11,10 @@ _CAN_TRAIN = ("cpu", "cuda")
 _LEAST_BFLOAT16_WEIGHTS = 1_000_000
 
 
-def is_auto(device: str | torch.device | None) -> bool:
-    return device is None or device == "auto"
-
-
 def choose_device(device: str | torch.device | None, *, suits_gpu: bool = True) -> torch.device:
     """The device that was asked for, checked. `auto` is CUDA if there is one and the work `suits_gpu`."""
     if device is None or is_auto(device):
-        return torch.device("cuda") if suits_gpu and torch.cuda.is_available() else CPU
+        return torch.device(device_name(device)) if suits_gpu else CPU
     if str(device).partition(":")[0] not in _CAN_TRAIN:
         raise InputError(f"cannot use device {device!r}: training needs cpu, cuda or cuda:N; auto chooses among them")
     try:
@@ -30,9 +27,4 @@ def choose_device(device: str | torch.device | None, *, suits_gpu: bool = True) 
 
 def bfloat16_is_faster(device: torch.device, num_weights: int = 0) -> bool:
     """It needs hardware that has it, and on a GPU also a large network."""
-    if device.type == "cpu":
-        return torch.cpu._is_avx512_bf16_supported()
-    if num_weights < _LEAST_BFLOAT16_WEIGHTS:
-        return False
-    with torch.cuda.device(device):
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return (device.type == "cpu" or num_weights >= _LEAST_BFLOAT16_WEIGHTS) and has_bfloat16(device)

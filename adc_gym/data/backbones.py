@@ -13,6 +13,7 @@ import numpy as np
 import torch
 
 from adc_gym.errors import InputError
+from adc_gym.hardware import has_bfloat16
 
 SIGLIP = "google/siglip-base-patch16-224"
 ENGLISH_MINILM = "sentence-transformers/all-MiniLM-L6-v2"
@@ -76,25 +77,9 @@ class Backbone(ABC):
         """The model, loaded once per process."""
 
 
-def backbone_device(device: str | None) -> str:
-    if device is None or device == "auto":
-        return "cuda" if torch.cuda.is_available() else "cpu"
-    return str(device)
-
-
-def is_cpu(device: str) -> bool:
-    return torch.device(device).type == "cpu"
-
-
 def choose_dtype(model: str, device: str) -> torch.dtype:
     """bfloat16 where the hardware has it and the model is known to keep its scores."""
-    if model not in _HOLDS_IN_BFLOAT16:
-        return torch.float32
-    if is_cpu(device):
-        native = torch.cpu._is_avx512_bf16_supported()
-    else:
-        native = torch.device(device).type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.bfloat16 if native else torch.float32
+    return torch.bfloat16 if model in _HOLDS_IN_BFLOAT16 and has_bfloat16(torch.device(device)) else torch.float32
 
 
 def unit_scale(features: torch.Tensor) -> np.ndarray:

@@ -7,11 +7,13 @@ import numpy as np
 from torch import Tensor
 
 from adc_gym.data.array_images import are_pixels, is_image
-from adc_gym.data.backbones import ENGLISH_MINILM, MULTILINGUAL_MINILM, SIGLIP, backbone_device, is_cpu
-from adc_gym.data.encoders import LARGEST_DEFAULT_SIDE, ImageEncoder, TableEncoder, joined_text, typical_size
+from adc_gym.data.backbones import ENGLISH_MINILM, MULTILINGUAL_MINILM, SIGLIP
+from adc_gym.data.encoders import ImageEncoder, TableEncoder, joined_text
+from adc_gym.data.images import LARGEST_SMALL_SIDE, image_column, is_photograph_size, typical_size
 from adc_gym.data.language import is_english
 from adc_gym.data.tables import Table
 from adc_gym.errors import require_count
+from adc_gym.hardware import device_name, is_cpu
 
 PHOTOGRAPHS_ON_GPU = SIGLIP
 PHOTOGRAPHS_ON_CPU = f"{SIGLIP}@176"  # Three fifths of the cost. Scores held at this size, and fell below it.
@@ -26,9 +28,8 @@ def default_backbone(
     Images of at most 64 by 64 pixels' area, their own or by `image_size`, get None: the CNN sees all of
     such an image. Only the rows in `pool_rows` are looked at, and nothing is downloaded.
     """
-    images = [name for name, kind in kinds.items() if kind == "image"]
-    if images:
-        if _are_small(table.rows(pool_rows), images[0], image_size):
+    if image := image_column(kinds):
+        if _are_small(table.rows(pool_rows), image, image_size):
             return None
         return _for_photographs(device)
     texts = [name for name, kind in kinds.items() if kind == "text"]
@@ -40,21 +41,21 @@ def default_backbone(
 
 def photograph_backbone(inputs: Tensor, device: str | None) -> str | None:
     """The same for a batch from an array or a Dataset. Floats outside [0, 1] were scaled for some other model."""
-    if not is_image(inputs) or inputs.shape[2:].numel() <= LARGEST_DEFAULT_SIDE**2 or not are_pixels(inputs):
+    if not is_image(inputs) or not is_photograph_size(inputs.shape[2:]) or not are_pixels(inputs):
         return None
     return _for_photographs(device)
 
 
 def _for_photographs(device: str | None) -> str:
-    return PHOTOGRAPHS_ON_CPU if is_cpu(backbone_device(device)) else PHOTOGRAPHS_ON_GPU
+    return PHOTOGRAPHS_ON_CPU if is_cpu(device_name(device)) else PHOTOGRAPHS_ON_GPU
 
 
 def _are_small(pool: Table, column: str, image_size: int | None) -> bool:
     if image_size is not None:
         require_count("image_size", image_size)
-        if image_size <= LARGEST_DEFAULT_SIDE:
+        if image_size <= LARGEST_SMALL_SIDE:
             return True
-    return bool(typical_size(pool, column).prod() <= LARGEST_DEFAULT_SIDE**2)
+    return not is_photograph_size(typical_size(pool, column).tolist())
 
 
 def with_backbone(

@@ -14,7 +14,15 @@ from adc_gym.data.cells import to_codes, to_days, to_known_codes, to_numbers, to
 from adc_gym.data.class_names import readable_names
 from adc_gym.data.feature_rows import FeatureRows, feature_width
 from adc_gym.data.image_backbones import ImageBackbone, NameBackbone
-from adc_gym.data.images import ImageColumn, is_image_cell, is_image_folder, list_images
+from adc_gym.data.images import (
+    LARGEST_SMALL_SIDE,
+    ImageColumn,
+    image_column,
+    is_image_cell,
+    is_image_folder,
+    list_images,
+)
+from adc_gym.data.images import typical_size as typical_size
 from adc_gym.data.questions import QuestionEncoder
 from adc_gym.data.ragged import ragged_range
 from adc_gym.data.scaling import LARGEST_SCORE, ScalingEncoder, fit_scale, num_scaled, scaled
@@ -27,10 +35,8 @@ from adc_gym.data.vectors import LEAST_EMBEDDING, fit_vector_scale, to_vectors
 from adc_gym.errors import InputError, require_count
 
 MAX_CATEGORIES = 100  # Per column; rarer values share the code of unseen ones.
-LARGEST_DEFAULT_SIDE = 64
 _DETECTION_SIDE = 320
 _USUAL_BACKBONE_SIDE = 176
-_NUM_MEASURED_IMAGES = 15
 _LISTS_SAMPLED = 5000
 
 
@@ -47,13 +53,6 @@ class Layout:
     num_table: int = 0
     num_embedding: int = 0
     num_tokens: int = 0
-
-
-def typical_size(pool: Table, column: str) -> np.ndarray:
-    """The median width and height of a few images."""
-    images = ImageColumn(pool, column)
-    rows = np.unique(np.linspace(0, len(pool) - 1, _NUM_MEASURED_IMAGES).astype(int))
-    return np.median([images.size(row) for row in rows], axis=0)
 
 
 def joined_text(table: Table, columns: Sequence[str]) -> Any:
@@ -78,7 +77,7 @@ class ImageEncoder:
     def fit(cls, pool: Table, column: str, side: int | None, backbone: str | None) -> "ImageEncoder":
         """Keeps the typical image's shape, with a longer side of `side`; by default its own, up to 64."""
         typical = typical_size(pool, column)
-        scale = (side or min(typical.max(), LARGEST_DEFAULT_SIDE)) / typical.max()
+        scale = (side or min(typical.max(), LARGEST_SMALL_SIDE)) / typical.max()
         width, height = np.maximum((typical * scale).round(), 1).astype(int).tolist()
         return cls(column, height, width, backbone, ImageColumn(pool, column).find_levels())
 
@@ -303,7 +302,7 @@ def fit_encoder(
 ) -> ImageEncoder | TableEncoder:
     if side is not None:
         require_count("image_size", side)
-    if image := next((name for name, kind in kinds.items() if kind == "image"), None):
+    if image := image_column(kinds):
         return ImageEncoder.fit(table.rows(pool), image, side, backbone)
     return TableEncoder.fit(table, pool, kinds, backbone)
 

@@ -1,6 +1,5 @@
 """Columns that would give the label away: counters, which follow it in a sorted file, and restatements of it."""
 
-import re
 from collections.abc import Collection, Mapping
 
 import numpy as np
@@ -8,6 +7,7 @@ import pandas as pd
 
 from adc_gym.data.cells import plain_numbers, to_codes, to_text
 from adc_gym.data.tables import Table, listed
+from adc_gym.data.times import are_times
 
 _FIRST_ROWS = 5000
 _LEAST_COUNTED = 10
@@ -15,8 +15,6 @@ _MOSTLY = 0.9
 _STEPS_PER_REPEAT = 15  # Measured values repeat about half as often as they differ by one step.
 _LEAST_RUN = 32  # Hours and days of the month also count up and start again.
 _MOST_RESTARTS = 10
-_YEARS = (1800, 2100)
-_YEAR_NAME = re.compile(r"(?i)year|yr|season|jahr|ann[eéo]|año|年")
 _ODDS_AGAINST_CHANCE = 1000
 _FEW_SURPRISES = 0.1  # The share of the label's variation that a column leaves, if it nearly gives the label away.
 _CLOSE_CORRELATION = 0.995
@@ -26,23 +24,23 @@ _EXACT_CORRELATION = 1 - 1e-6
 def is_counter(column: pd.Series, sample: pd.Series) -> bool:
     """Whether the cells number the rows, in any order and perhaps with gaps. `sample` has some of them."""
     sampled = _whole_numbers(sample)
-    if len(sampled) < _LEAST_COUNTED or _are_years(sampled, str(column.name)):
+    if len(sampled) < _LEAST_COUNTED:
         return False
-    if _counts_up(_whole_numbers(column.iloc[:_FIRST_ROWS])):
-        return True
-    if len(np.unique(sampled)) < _MOSTLY * len(sampled):
+    counts_up = _counts_up(_whole_numbers(column.iloc[:_FIRST_ROWS]))
+    if not counts_up and len(np.unique(sampled)) < _MOSTLY * len(sampled):
         return False
-    gaps = np.diff(np.sort(_whole_numbers(column)))
+    numbers = _whole_numbers(column)
+    if not counts_up and not _are_evenly_spaced(numbers):
+        return False
+    return not are_times(numbers if len(numbers) else sampled, str(column.name))
+
+
+def _are_evenly_spaced(numbers: np.ndarray) -> bool:
+    """Once they are sorted."""
+    gaps = np.diff(np.sort(numbers))
     num_repeats = np.count_nonzero(gaps == 0)
     num_steps = np.unique(gaps[gaps > 0], return_counts=True)[1].max(initial=0)
     return bool(num_steps >= min(_STEPS_PER_REPEAT * (num_repeats + 1), _MOSTLY * max(len(gaps), 1)))
-
-
-def _are_years(numbers: np.ndarray, name: str) -> bool:
-    """Years count up too. Ids from 2001 look the same, so years must come round again or be named as such."""
-    is_in_range = _YEARS[0] <= numbers.min() and numbers.max() <= _YEARS[1]
-    come_round = 2 * len(np.unique(numbers)) <= len(numbers)
-    return bool(is_in_range and (come_round or _YEAR_NAME.search(name)))
 
 
 def _counts_up(numbers: np.ndarray) -> bool:

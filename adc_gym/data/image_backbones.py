@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 from PIL import Image
 
-from adc_gym.data.backbones import Backbone, Network, backbone_device, choose_dtype, find_revision, loading
+from adc_gym.data.backbones import Backbone, Network, choose_dtype, find_revision, loading
 from adc_gym.data.image_networks import (
     PROMPTS,
     ImageTextNetwork,
@@ -21,6 +21,7 @@ from adc_gym.data.image_networks import (
 )
 from adc_gym.data.images import ImageColumn
 from adc_gym.errors import InputError
+from adc_gym.hardware import device_name
 
 _WITH_SIDE = re.compile(r"(?P<model>.+)@(?P<side>[0-9]+)")
 _SIDES = range(16, 2049)
@@ -38,7 +39,7 @@ class ImageBackbone(Backbone):
 
     def __init__(self, name: str, device: str | None) -> None:
         self.name = name
-        self.device = backbone_device(device)
+        self.device = device_name(device)
         self.model, self.side = _split_name(name)
         is_folder = Path(self.model).is_dir()
         if is_folder:

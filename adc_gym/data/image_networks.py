@@ -13,9 +13,10 @@ import torch
 from PIL import Image, ImageOps
 from torch import Tensor, nn
 
-from adc_gym.data.backbones import Network, is_cpu, loading, unit_scale
+from adc_gym.data.backbones import Network, loading, unit_scale
 from adc_gym.data.images import ImageColumn
 from adc_gym.errors import InputError
+from adc_gym.hardware import is_cpu
 
 PROMPTS = ("a photo of a {}.", "a picture of a {}.", "an image of {}.", "{}")
 _CPU_BATCH_SIZE = 4  # Larger is no faster on one thread, and a single image pays for a whole batch.

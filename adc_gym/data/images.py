@@ -1,8 +1,9 @@
 """Images from paths or encoded bytes, read only when asked for, and folders of them."""
 
 import io
+import math
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -10,18 +11,19 @@ from typing import Any
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
+from adc_gym.data.deep_images import deep_values, is_deep, to_8_bits, usual_levels, value_range
 from adc_gym.data.tables import SPLIT_NAMES as SPLIT_NAMES
 from adc_gym.data.tables import Table
 from adc_gym.errors import InputError
 
 MAX_IMAGES = 2_000_000
+LARGEST_SMALL_SIDE = 64  # A CNN sees all of an image up to this size.
 SUFFIXES = (".avif", ".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
 _UNREADABLE = (OSError, SyntaxError, ValueError, Image.DecompressionBombError)
 _SIDEWAYS_ORIENTATIONS = (5, 6, 7, 8)  # The EXIF values that swap width and height.
 _16_TO_8_BITS = 65535 // 255
-_USUAL_BITS = (8, 10, 12, 14, 16)
 _IMAGES_FOR_LEVELS = 64
-_OVERSHOOT = 0.1  # Resampling and noise take floats a little past 0 and 1.
+_IMAGES_FOR_SIZE = 15
 
 
 def is_image_cell(cell: Any) -> bool:
@@ -30,6 +32,11 @@ def is_image_cell(cell: Any) -> bool:
     if isinstance(cell, str | Path):
         return str(cell).strip().lower().endswith(SUFFIXES)
     return isinstance(cell, bytes | Image.Image)
+
+
+def is_photograph_size(size: Sequence[float]) -> bool:
+    """Whether an image with these two sides counts as a photograph, which by default gets a pretrained encoder."""
+    return math.prod(size) > LARGEST_SMALL_SIDE**2
 
 
 class ImageColumn:
@@ -70,9 +77,11 @@ class ImageColumn:
     def read(self, row: int, at_least: int | None = None) -> Image.Image:
         """`at_least` lets a large JPEG be decoded at a smaller size, which is much faster."""
         with self.open(row) as image:
+            if self.levels and is_deep(image):
+                return _to_rgb(to_8_bits(self._deep_values(row, image), self.levels))
             if at_least:
                 image.draft(None, (2 * at_least, 2 * at_least))
-            return _to_rgb(ImageOps.exif_transpose(image), self.levels)
+            return _to_rgb(ImageOps.exif_transpose(image))
 
     def size(self, row: int) -> tuple[int, int]:
         with self.open(row) as image:
@@ -84,18 +93,10 @@ class ImageColumn:
         are_floats = False
         for row in np.random.default_rng(0).choice(len(self), min(len(self), _IMAGES_FOR_LEVELS), replace=False):
             with suppress(InputError), self.open(row) as image:  # A damaged image is reported when it is needed.
-                if _is_deep(image):
-                    values = np.nan_to_num(np.asarray(image), posinf=0, neginf=0)
-                    extremes += [float(values.min()), float(values.max())]
+                if is_deep(image):
+                    extremes += value_range(self._deep_values(row, image))
                     are_floats |= image.mode == "F"
-        if not extremes:
-            return None
-        low = min(extremes)
-        high = max(extremes)
-        if are_floats:
-            is_unit = low >= -_OVERSHOOT and 0.5 <= high <= 1 + _OVERSHOOT
-            return [0.0, 1.0] if is_unit or low == high else [min(low, 0.0), high]
-        return [min(low, 0.0), next((2.0**bits - 1 for bits in _USUAL_BITS if high < 2**bits), high)]
+        return usual_levels(min(extremes), max(extremes), are_floats=are_floats) if extremes else None
 
     def source(self, row: int) -> str | io.BytesIO | Image.Image:
         """The image's path, or the image itself if the table holds it."""
@@ -122,16 +123,28 @@ class ImageColumn:
             place = source if isinstance(source, str) else self._table.place(self._name, row)
             raise InputError(f"{place}: not a readable image ({error})") from error
 
+    def _deep_values(self, row: int, image: Image.Image) -> np.ndarray:
+        with self.open(row) as again:
+            return deep_values(image, again)
 
-def _is_deep(image: Image.Image) -> bool:
-    return image.mode.startswith(("I", "F"))
+
+def typical_size(pool: Table, column: str) -> np.ndarray:
+    """The median width and height of a few images."""
+    images = ImageColumn(pool, column)
+    sizes = []
+    for row in np.unique(np.linspace(0, len(pool) - 1, _IMAGES_FOR_SIZE).astype(int)):
+        with suppress(InputError):  # A damaged image is reported when it is needed.
+            sizes.append(images.size(row))
+    return np.median(sizes or [images.size(0)], axis=0)
 
 
-def _to_rgb(image: Image.Image, levels: Sequence[float] | None) -> Image.Image:
-    if levels and _is_deep(image):
-        shades = np.interp(np.nan_to_num(np.asarray(image)), levels, [0, 255])
-        image = Image.fromarray(shades.round().astype(np.uint8))
-    elif image.mode.startswith("I"):  # Pillow would clip 16-bit values at 255.
+def image_column(kinds: Mapping[str, str]) -> str | None:
+    """The name of the column of images, if there is one."""
+    return next((name for name, kind in kinds.items() if kind == "image"), None)
+
+
+def _to_rgb(image: Image.Image) -> Image.Image:
+    if image.mode.startswith("I"):  # Pillow would clip 16-bit values at 255.
         image = Image.fromarray((np.asarray(image) // _16_TO_8_BITS).clip(0, 255).astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))

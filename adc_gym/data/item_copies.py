@@ -10,6 +10,7 @@ import pandas as pd
 import torch
 import torch.nn.functional as F
 from PIL import Image
+from tqdm import tqdm
 
 from adc_gym.data.array_images import is_image
 from adc_gym.data.copies import MOST_COINCIDING_COLUMNS, Column, beyond_chance, by_part, equal_rows, group_sizes
@@ -25,6 +26,7 @@ _VALUES_AT_ONCE = 2**22
 _ALIKE_SHARE = 0.02  # In a sample of any real images a few look alike...
 _MOST_ALIKE = 16  # ...up to about this many.
 _DECODED_SIDE = 32
+_BAR_AFTER_SECONDS = 3.0
 
 
 class _Prints(NamedTuple):
@@ -110,7 +112,9 @@ def _read(sides: Sequence[Split]) -> tuple[np.ndarray, np.ndarray | None]:
 
 def _of_files(images: ImageColumn, rows: np.ndarray) -> Iterator[_Prints]:
     shape = (THUMBNAIL_SIDE, THUMBNAIL_SIDE)
-    for row in rows.tolist():
+    for row in tqdm(
+        rows.tolist(), "Looking for copies", unit="image", delay=_BAR_AFTER_SECONDS, leave=False, disable=None
+    ):
         try:
             image = images.read(row, _DECODED_SIDE)
         except InputError:  # A damaged image is reported when it is needed. Until then noise stands in for it.

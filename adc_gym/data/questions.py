@@ -9,7 +9,7 @@ import pandas as pd
 import torch
 from PIL import Image
 
-from adc_gym.data.backbones import Backbone, Network, backbone_device, find_revision, loading
+from adc_gym.data.backbones import Backbone, Network, find_revision, loading
 from adc_gym.data.cells import to_text
 from adc_gym.data.feature_rows import FeatureRows
 from adc_gym.data.image_backbones import image_content
@@ -17,6 +17,7 @@ from adc_gym.data.images import ImageColumn
 from adc_gym.data.split import Rows
 from adc_gym.data.tables import Table
 from adc_gym.errors import InputError
+from adc_gym.hardware import device_name
 
 MOST_QUESTION_TOKENS, MOST_ANSWER_TOKENS = 64, 16  # Longer ones are cut. VQAv2's questions are shorter.
 IMAGE, END = "<image>", "<end_of_utterance>"
@@ -111,7 +112,7 @@ class _TowerBackbone(Backbone):
         self._encoder = encoder
         self._revision = find_revision("vision-language", encoder.backbone)
         self.name = encoder.backbone
-        self.device = backbone_device(device)
+        self.device = device_name(device)
 
     @property
     def identity(self) -> str:

@@ -6,16 +6,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from adc_gym.data.backbones import (
-    Backbone,
-    Network,
-    backbone_device,
-    choose_dtype,
-    find_revision,
-    is_cpu,
-    loading,
-    unit_scale,
-)
+from adc_gym.data.backbones import Backbone, Network, choose_dtype, find_revision, loading, unit_scale
+from adc_gym.hardware import device_name, is_cpu
 
 _CPU_BATCH_TOKENS = 512  # A single text pays for a whole batch.
 _GPU_BATCH_TOKENS = 8192
@@ -28,7 +20,7 @@ class TextBackbone(Backbone):
 
     def __init__(self, name: str, device: str | None) -> None:
         self.name = name
-        self.device = backbone_device(device)
+        self.device = device_name(device)
         self._revision = find_revision("text", name, instead="mlp")
 
     @property

@@ -54,7 +54,9 @@ def _is_ordinary(frame: pd.DataFrame, cells: pd.Series) -> bool:
 def _named_subtotals(headings: pd.DataFrame) -> np.ndarray:
     named = np.zeros(len(headings), bool)
     for _, column in headings.items():
-        if is_string_dtype(column.dtype) and plain_numbers(column) is None:
+        if column.dtype == object:  # It may hold anything, such as the bytes of images.
+            named |= np.array([isinstance(cell, str) and bool(re.search(_SUBTOTAL, cell)) for cell in column])
+        elif is_string_dtype(column.dtype) and plain_numbers(column) is None:
             named |= column.astype("string[pyarrow]").str.contains(_SUBTOTAL).fillna(False).to_numpy(bool)
     return named
 

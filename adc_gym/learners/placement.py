@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from adc_gym.core.devices import choose_device, is_auto
+from adc_gym.core.devices import choose_device
 from adc_gym.core.randomness import PrivateRandomness
+from adc_gym.hardware import is_auto
 from adc_gym.learners.neural.runner import count_weights
 from adc_gym.learners.rules import UpdateRule
 from adc_gym.tasks.task import AnyTask, Task

@@ -75,20 +75,19 @@ def task_from_arrays(
     if not targets.known.all():
         notes.append(f"Left out for want of a label: {(~targets.known).sum()} items, first {targets.known.argmin()}")
 
-    has_own_network = chosen.has_own_model and not chosen.takes_features
     whole = arrays[0]
     is_too_wide = isinstance(whole, SparseRows) and whole.shape[1] > MAX_COLUMNS
     if is_too_wide:  # Copies are looked for in these. The model's columns follow from the pool alone.
         form = replace(form, kept=whole.most_used_columns(np.arange(len(whole)), MAX_COLUMNS))
-    elif form.columns and not has_own_network:
+    elif form.columns and not chosen.has_own_network:
         form = replace(form, kept=_honest_columns(inputs, targets, notes))
     if form.kept:
         arrays = [form.read(each.inputs) for each in given]
-    encoder = None if has_own_network or chosen.model in ("mlp", "linear") else _image_layout(arrays[0])
+    encoder = None if chosen.has_own_network or chosen.model in ("mlp", "linear") else _image_layout(arrays[0])
     sides = _sides([encoder.encode(rows) if encoder else rows for rows in arrays], targets, source_codes)
     pool, held = separated_items(chosen, sides, notes)
     if is_too_wide:
-        form = replace(form, kept=() if has_own_network else whole.most_used_columns(pool.ids, MAX_COLUMNS))
+        form = replace(form, kept=() if chosen.has_own_network else whole.most_used_columns(pool.ids, MAX_COLUMNS))
         arrays = [form.read(each.inputs) for each in given]
         pool = replace(pool, inputs=arrays[0])
         held = replace(held, inputs=arrays[-1])

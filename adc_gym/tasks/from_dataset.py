@@ -57,7 +57,7 @@ def task_from_dataset(
         if not keys or label in keys or not set(keys) <= set(fields):
             raise InputError(f"name the inputs with input_columns=, from the fields {listed(others)}")
         # A network of the user's own numbers its outputs as the Dataset does.
-        names = [] if model.has_own_model and not model.takes_features else class_names(dataset, label)
+        names = [] if model.has_own_network else class_names(dataset, label)
 
         def read(items: Any, own_sources: Any) -> tuple[Any, Any, Any]:
             labels = read_field(items, label)

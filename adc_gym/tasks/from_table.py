@@ -12,10 +12,10 @@ from adc_gym.data.cells import to_codes, to_text
 from adc_gym.data.columns import KINDS, column_kinds, sampled_rows
 from adc_gym.data.copies import only_where, table_copies
 from adc_gym.data.default_backbones import default_backbone, with_backbone
-from adc_gym.data.encoders import ImageEncoder, TableEncoder, fit_encoder, typical_size
+from adc_gym.data.encoders import ImageEncoder, TableEncoder, fit_encoder
 from adc_gym.data.folders import read_folder, read_metadata
 from adc_gym.data.giveaways import without_restatements
-from adc_gym.data.images import ImageColumn, is_image_folder
+from adc_gym.data.images import ImageColumn, image_column, is_image_folder, typical_size
 from adc_gym.data.item_copies import item_copies
 from adc_gym.data.label_values import marked_unlabelled
 from adc_gym.data.roles import Roles, is_perceptual, sources_of, targets_of
@@ -152,8 +152,9 @@ def _separated(
 ) -> tuple[Split, Split]:
     """`sides` are the pool, from the first table, and perhaps test items, from the last."""
     parts = list(zip([tables[0], tables[-1]], sides, strict=False))
-    image = next((name for name, kind in kinds.items() if kind == "image"), None)
-    if image:
+    image_size = None
+    if image := image_column(kinds):
+        image_size = typical_size(tables[0], image).tolist()
         levels = ImageColumn(tables[0], image).find_levels()
         files: list[Any] = [ImageColumn(table, image, levels) for table, _ in parts]
         equal, copies = item_copies([replace(side, inputs=own) for side, own in zip(sides, files, strict=True)])
@@ -164,7 +165,7 @@ def _separated(
         codes, _ = to_codes(pd.concat([to_text(table.column(group_column).iloc[side.ids]) for table, side in parts]))
         groups = only_where(codes, codes >= 0)
         notes.append(f"Group: {group_column}")
-    return separated(options, sides, equal, copies, groups, notes)
+    return separated(options, sides, equal, copies, notes, groups=groups, image_size=image_size)
 
 
 def _encode(encoder: ImageEncoder | TableEncoder, tables: list[Table], device: str | None) -> Encoded:

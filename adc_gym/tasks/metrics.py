@@ -8,8 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 import torch.nn.functional as F
+from scipy.special import bdtrc
 from torch import Tensor
 
+from adc_gym.data.spelling import find_values
 from adc_gym.data.tables import listed
 from adc_gym.errors import InputError, require_choice
 
@@ -17,6 +19,8 @@ FOR_CLASSES = ("accuracy", "balanced-accuracy", "macro-f1", "auc", "recall:CLASS
 FOR_NUMBERS = ("rmse", "mae")
 LEAST_ITEMS_FOR_SHARES = 50
 _DOMINANT_SHARE = 0.85  # A constant answer scores this accuracy, which hides what happens to the other classes.
+_COMMON_SHARE = 0.75
+_FALSE_ALARMS = 0.05  # The chance that some source with few items looks dominated by a class that is merely common.
 F1_BALANCE = 0.5  # F1 also counts false alarms, so its best threshold lies between those of the two accuracies.
 
 
@@ -165,23 +169,29 @@ def split_metric_name(name: str) -> tuple[str, str | None]:
 
 
 def class_code(wanted: str, classes: Sequence[str | int]) -> int:
+    """The place of the class that a metric names, however that is spelt."""
     names = [str(each) for each in classes]
-    if wanted in names:
-        return names.index(wanted)
-    close = [code for code, name in enumerate(names) if name.casefold() == wanted.casefold()]
-    if len(close) != 1:
+    (code,) = find_values([wanted], names)
+    if code < 0:
         raise InputError(f"the metric names the class {wanted!r}, but the classes are {listed(names)}")
-    return close[0]
+    return code
 
 
-def usual_metric(labels: np.ndarray, sources: np.ndarray) -> str:
-    """Accuracy, unless one class so dominates a source, or all items, that a constant answer would score well."""
+def usual_metric(labels: np.ndarray, sources: np.ndarray, *, is_sample: bool = False) -> str:
+    """Accuracy, unless one class so dominates a source, or all items, that a constant answer would score well.
+
+    Args:
+        is_sample: Whether there are more items than these. A source that shows one class may then have others too.
+    """
     pairs, counts = np.unique(sources * (labels.max() + 1) + labels, return_counts=True)
     owners = pairs // (labels.max() + 1)
-    largest = np.zeros(owners.max() + 1)
+    largest = np.zeros(owners.max() + 1, np.int64)
     np.maximum.at(largest, owners, counts)
     largest = np.append(largest, np.bincount(labels).max())
     sizes = np.append(np.bincount(sources), len(labels))
-    # Within a source of one class the two metrics are the same.
-    dominated = (sizes >= LEAST_ITEMS_FOR_SHARES) & (largest >= _DOMINANT_SHARE * sizes) & (largest < sizes)
-    return "balanced-accuracy" if dominated.any() else "accuracy"
+    by_chance = bdtrc(largest - 1, sizes, _COMMON_SHARE)  # Of so many in one class, if it is merely common.
+    is_telling = (sizes >= LEAST_ITEMS_FOR_SHARES) | (by_chance * len(sizes) < _FALSE_ALARMS)
+    is_dominated = is_telling & (largest >= _DOMINANT_SHARE * sizes)
+    if not is_sample:
+        is_dominated &= largest < sizes  # Within a source of one class the two metrics are the same.
+    return "balanced-accuracy" if is_dominated.any() else "accuracy"

@@ -1,7 +1,7 @@
 """The keywords that all `task_from_...` functions share."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from adc_gym.data.images import is_photograph_size
 from adc_gym.data.split import Split
 from adc_gym.errors import InputError, require_choice
 from adc_gym.names import import_attribute
@@ -19,6 +20,9 @@ NETWORKS = (*IMAGE_MODELS, "mlp", "linear")
 HEAD = "head"
 _USUAL_TEST_SHARE = 0.2
 _MOST_TEST_ITEMS = 2000  # Per source, at the usual share.
+# Each test photograph costs as much to encode as a candidate for labelling, so a larger pool does not get more of them.
+_TEST_PHOTOGRAPHS = 2000  # In all.
+_LEAST_TEST_PHOTOGRAPHS = 200  # Per source. An accuracy then has a standard error of at most 3.5 points.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,7 +41,7 @@ class TaskOptions:
         higher_is_better: Of `score`.
         prices: Price per label by source name; 1 for those left out.
         test_share: The share of each source held out when no test data is given. By default a fifth,
-            and at most 2,000 items.
+            and at most 2,000 items. Of photographs it is at most 2,000 in all, or 200 per source if that is more.
     """
 
     name: str | None = None
@@ -82,14 +86,24 @@ class TaskOptions:
             return self.loss is None
         return self.model == HEAD or self.backbone is not None or self.estimator is not None
 
+    @property
+    def has_own_network(self) -> bool:
+        return self.has_own_model and not self.takes_features
+
     def refuse_test_share(self) -> None:
         if self.test_share is not None:
             raise InputError("test_share is for data without a test split, and this has one")
 
-    def hold_out(self, items: Split, groups: np.ndarray | None = None) -> tuple[Split, Split]:
+    def hold_out(
+        self, items: Split, groups: np.ndarray | None = None, image_size: Sequence[float] | None = None
+    ) -> tuple[Split, Split]:
+        """The pool and the test items. `image_size` is the usual width and height, if the items are images."""
         if self.test_share:
             return items.hold_out(self.test_share, groups=groups)
-        return items.hold_out(_USUAL_TEST_SHARE, most=_MOST_TEST_ITEMS, groups=groups)
+        most = _MOST_TEST_ITEMS
+        if image_size is not None and (is_photograph_size(image_size) or self.backbone):
+            most = max(_TEST_PHOTOGRAPHS // len(np.unique(items.sources)), _LEAST_TEST_PHOTOGRAPHS)
+        return items.hold_out(_USUAL_TEST_SHARE, most=most, groups=groups)
 
 
 def as_estimator(model: Any) -> Any:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
+from adc_gym.data.array_images import is_image
 from adc_gym.data.copies import group_sizes, joined
 from adc_gym.data.item_copies import item_copies
 from adc_gym.data.split import Split
@@ -22,7 +23,9 @@ def separated_items(options: TaskOptions, sides: Sequence[Split], notes: list[st
     if not all(map(len, sides)):
         raise InputError("no test item has a label" if len(sides[0]) else "no item on sale has a label")
     with torch.random.fork_rng(devices=[]):  # A Dataset may draw random changes.
-        return separated(options, sides, *item_copies(sides), None, notes)
+        equal, copies = item_copies(sides)
+        first = sides[0].take_inputs(np.arange(1))
+    return separated(options, sides, equal, copies, notes, image_size=first.shape[2:] if is_image(first) else None)
 
 
 def separated(
@@ -30,8 +33,10 @@ def separated(
     sides: Sequence[Split],
     equal: np.ndarray,
     copies: np.ndarray,
-    groups: np.ndarray | None,
     notes: list[str],
+    *,
+    groups: np.ndarray | None = None,
+    image_size: Sequence[float] | None = None,
 ) -> tuple[Split, Split]:
     """The pool and the test items, with no copies and no group on both sides.
 
@@ -40,11 +45,12 @@ def separated(
         equal: The grouping of equal inputs over the sides, end to end, as in `adc_gym.data.copies`.
         copies: That of copies and near copies.
         groups: That which the user gave.
+        image_size: The usual width and height, if the items are images.
     """
     if len(sides) == 1:
         if num_copies := np.count_nonzero(group_sizes(copies) > 1):
             notes.append(f"Kept on one side of the split with their copies or near copies: {num_copies} items")
-        pool, test = options.hold_out(sides[0], copies if groups is None else joined(copies, groups))
+        pool, test = options.hold_out(sides[0], copies if groups is None else joined(copies, groups), image_size)
         if groups is not None and not len(test):
             raise InputError("each source is a single group, so none can be tested on; name smaller groups")
         return pool, test
