@@ -10,6 +10,7 @@ from PIL import Image
 
 import adc_gym
 from adc_gym import InputError, task_from_arrays, task_from_table
+from adc_gym.data.encoders import ImageEncoder, as_table
 from adc_gym.data.images import ImageColumn
 from adc_gym.tasks import options
 
@@ -180,6 +181,12 @@ def test_paths_start_at_the_table_and_the_model_takes_paths(tmp_path):
     (tmp_path / "img/dark/4.png").unlink()
     with pytest.raises(InputError, match=r"data.csv, row 5, column 'file': there is no image .*4\.png"):
         task_from_table(tmp_path / "data.csv")
+
+
+def test_a_folder_to_predict_on_may_start_at_home(tmp_path, monkeypatch):
+    write_images(tmp_path / "photos")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert len(as_table(ImageEncoder("image", 8, 8), "~/photos", None)) == 20
 
 
 def test_faults_in_a_folder_name_the_file(tmp_path, monkeypatch):

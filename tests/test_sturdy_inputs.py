@@ -14,7 +14,7 @@ from adc_gym import Campaign, InputError, task_from_arrays, task_from_table
 from adc_gym.cli.main import main
 from adc_gym.data.encoders import Layout, encoder_from_json
 from adc_gym.data.images import list_images
-from adc_gym.data.tables import read_table
+from adc_gym.data.table_files import read_table
 
 X = np.random.default_rng(0).normal(size=(1000, 3))
 LABELS = (X[:, 0] > 0).astype(int)
@@ -129,6 +129,13 @@ def test_two_columns_of_one_name_are_both_read_or_both_ignored(tmp_path):
     task = task_from_table(tmp_path / "data.csv")
     assert task.encoder.columns == ["p", "q", "q.1"]
     assert len(adc_gym.run(task, "equal", budget=20).model.predict(tmp_path / "data.csv")) == 100
+
+
+def test_an_input_named_source_is_kept_unless_it_is_the_sources():
+    inputs = pd.DataFrame({"p": X[:, 0], "source": np.where(X[:, 1] > 0, "search", "advert")})
+    task = task_from_arrays(inputs, LABELS, SOURCES)
+    assert (task.encoder.columns, task.source_names) == (["p", "source"], ("a", "b"))
+    assert task_from_arrays(inputs, LABELS, inputs["source"]).encoder.columns == ["p"]
 
 
 def test_a_workbook_is_read_from_the_sheet_with_the_columns(tmp_path):

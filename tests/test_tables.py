@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from adc_gym import InputError, task_from_table
-from adc_gym.data import tables
+from adc_gym.data.table_files import read_table
 
 ROWS = [
     [
@@ -128,9 +128,11 @@ def test_naming_the_decimal_mark_settles_an_unclear_column(read):
     assert contents(read(unclear, decimal=".")) == contents(read(lines()))
 
 
-@pytest.mark.parametrize(("limit", "value"), [("MAX_TEXT_BYTES", 100), ("MAX_ROWS", 39), ("MAX_COLUMNS", 4)])
+@pytest.mark.parametrize(
+    ("limit", "value"), [("table_files.MAX_TEXT_BYTES", 100), ("tables.MAX_ROWS", 39), ("tables.MAX_COLUMNS", 4)]
+)
 def test_input_past_a_limit_is_refused(read, monkeypatch, limit, value):
-    monkeypatch.setattr(tables, limit, value)
+    monkeypatch.setattr(f"adc_gym.data.{limit}", value)
     with pytest.raises(InputError, match="limit"):
         read(lines())
 
@@ -248,6 +250,6 @@ def test_rows_marked_as_test_are_not_sold_beside_a_test_file(read, tmp_path):
 def test_new_rows_are_read_as_the_training_rows_were(read, tmp_path):
     rows = [[f"{i % 28 + 1:02}/03/2024", ["TRUE", "FALSE"][i % 2], f"{i}.5", *row[3:]] for i, row in enumerate(ROWS)]
     task = read(lines(rows, header=["day", "open", "heat_index", *HEADER[3:]]))
-    new = tables.read_table(pd.read_csv(tmp_path / "data.csv")[:2])
+    new = read_table(pd.read_csv(tmp_path / "data.csv")[:2])
     assert task.encoder.columns == ["day", "heat_index", "open"]
     assert task.encoder.encode(new, None)[np.arange(2)].tolist() == task.pool.inputs[np.arange(2)].tolist()

@@ -12,6 +12,8 @@ from adc_gym.data.images import ImageColumn
 from adc_gym.data.split import as_tensor
 from adc_gym.errors import InputError
 
+MOST_CHANNELS = 4  # A longer axis is a side of the image.
+
 
 def is_image(inputs: Tensor) -> bool:
     """Batches of shape (n, 1 or 3, H, W) count as images."""

@@ -9,7 +9,7 @@ import pandas as pd
 from scipy import sparse
 from torch import Tensor
 
-from adc_gym.data.arrays import in_native_order, num_items
+from adc_gym.data.arrays import in_native_order, num_items, plain
 from adc_gym.data.cells import missing_labels, to_codes
 from adc_gym.data.label_sets import MULTI_LABEL, encode_lists, encode_rows, is_list
 from adc_gym.data.label_values import ask_if_unsure, looks_like_classes, marked_unlabelled
@@ -49,14 +49,15 @@ def read_labels(parts: Sequence[Any], kind: str | None, *, perceptual: bool, own
         kind = "regression"  # Such a loss was written for floats.
     if kind is None and given.ndim == 1 and given.dtype.kind in "iu" and not own_model:
         ask_if_unsure(given, "the labels", perceptual=perceptual)
+    classes = None
     if kind == "regression":
-        values, classes = _numbers(given), None
+        values = _numbers(given)
     elif given.ndim > 1 or kind == MULTI_LABEL or (given.dtype == object and any(map(is_list, given))):
         values, classes = _several(given, kind, getattr(parts[0], "columns", None))
     elif kind or _are_classes(given, perceptual=perceptual or own_model, some_missing=not known.all()):
         values, classes = _classes(given, own_model=own_model)
     else:
-        values, classes = _numbers(given), None
+        values = _numbers(given)
     everything = np.zeros((len(labels), *values.shape[1:]), values.dtype)
     everything[known] = values
     return Labels(everything, classes, known)
@@ -71,7 +72,7 @@ def _as_array(values: Any) -> np.ndarray:
         values = values.to_numpy()
     if isinstance(values, np.ndarray) and values.dtype != object:
         return in_native_order(np.asarray(values))
-    cells = [cell.tolist() if hasattr(cell, "tolist") else cell for cell in values]
+    cells = [plain(cell) for cell in values]
     if _are_rows_of_numbers(cells):
         width = len(next(filter(is_list, cells)))
         return np.array([cell if is_list(cell) else [np.nan] * width for cell in cells])

@@ -1,6 +1,7 @@
 """Inputs that come as arrays, tensors, sparse matrices or numeric DataFrames, alone or several to an item."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -92,16 +93,16 @@ class InputForm:
         return named[wanted]
 
 
-class LazyRows:
+class LazyRows(ABC):
     """Rows that are put together only when they are asked for."""
 
     parts: tuple[Part, ...] = ()
 
-    def __len__(self) -> int:
-        raise NotImplementedError
+    @abstractmethod
+    def __len__(self) -> int: ...
 
-    def __getitem__(self, ids: np.ndarray) -> Any:
-        raise NotImplementedError
+    @abstractmethod
+    def __getitem__(self, ids: np.ndarray) -> Any: ...
 
 
 class SparseRows(LazyRows):
@@ -140,6 +141,11 @@ class _SeveralArrays(LazyRows):
 def num_items(values: Any) -> int:
     """A sparse matrix has no `len`."""
     return values.shape[0] if hasattr(values, "shape") else len(values)
+
+
+def plain(value: Any) -> Any:
+    """A tensor, an array or one of their numbers as Python's own lists and numbers. Anything else stays as it is."""
+    return value.tolist() if hasattr(value, "tolist") else value
 
 
 def field_of(fields: Any, key: Key) -> Any:

@@ -146,20 +146,12 @@ def _parse_numbers(table: Table, name: str, hint: str | None) -> tuple[np.ndarra
     marks = [table.decimal] if table.decimal else [".", ","]
     fits = {mark: text.str.fullmatch(_PATTERNS[mark]).fillna(True).to_numpy(bool) for mark in marks}
     mark = max(marks, key=lambda each: (fits[each].sum(), each == hint))
-    if not fits[mark].all():
-        row = int(fits[mark].argmin())
-        raise InputError(
-            f"{table.place(name, row)}: {column.iloc[row]!r} is not a number like the rest of the column; "
-            f"correct it, or if that is an input, pass --columns '{name}=categorical'"
-        )
+    remedy = f"correct it, or if that is an input, pass --columns '{name}=categorical'"
+    table.refuse(name, ~fits[mark], f"is not a number like the rest of the column; {remedy}")
     either = len(marks) == 2 and fits["."].all() and fits[","].all()
     unclear = text.str.contains("[.,]" if table.semicolons else ",").fillna(False).to_numpy(bool)
-    if either and unclear.any() and not hint:
-        row = int(unclear.argmax())
-        raise InputError(
-            f"{table.place(name, row)}: {column.iloc[row]!r} may have a decimal mark or a thousands "
-            "separator; pass --decimal , or --decimal ."
-        )
+    if either and not hint:
+        table.refuse(name, unclear, "may have a decimal mark or a thousands separator; pass --decimal , or --decimal .")
     thousands = "," if mark == "." else "."
     plain = text.str.replace(thousands, "").str.replace(",", ".").str.removeprefix("+")
     values = plain.astype("float64[pyarrow]").to_numpy(float, na_value=np.nan)
@@ -188,10 +180,7 @@ def to_days(table: Table, name: str, hint: str | None = None) -> tuple[np.ndarra
             readings |= {form: read(format=form) for form in forms if form}
     form = max(readings, key=lambda each: (readings[each].count(), each == hint))
     dates = readings[form]
-    bad = (dates.isna() & text.notna()).to_numpy(bool)
-    if bad.any():
-        row = int(bad.argmax())
-        raise InputError(f"{table.place(name, row)}: {text.iloc[row]!r} is not a date like 2024-01-31")
+    table.refuse(name, (dates.isna() & text.notna()).to_numpy(bool), "is not a date like 2024-01-31")
     if form != hint and any(other.count() == dates.count() and not other.equals(dates) for other in readings.values()):
         raise InputError(
             f"{table.place(name, 0)}: in {text.iloc[0]!r} the day or the month may come first; "

@@ -10,7 +10,7 @@ from PIL import Image
 from torch import Tensor
 from torch.utils.data import TensorDataset
 
-from adc_gym.data.arrays import InputForm, Key, LazyRows, Part, field_of, in_native_order, pack, refuse_infinite
+from adc_gym.data.arrays import InputForm, Key, LazyRows, Part, field_of, in_native_order, pack, plain, refuse_infinite
 from adc_gym.data.split import as_tensor
 from adc_gym.data.tables import listed
 from adc_gym.errors import InputError
@@ -95,13 +95,13 @@ def read_field(dataset: Any, key: Key) -> Any:
         return dataset.tensors[key]
 
     def value(index: int) -> Any:
-        return _plain(field_of(fields_of(dataset[index]), key))
+        return plain(field_of(fields_of(dataset[index]), key))
 
     kept = getattr(dataset, "targets", ())
     if key in getattr(dataset, "column_names", ()):
         kept = dataset.with_format(None)[key][:]
     sample = range(0, len(dataset), len(dataset) // _TARGETS_CHECKED + 1)
-    if len(kept) == len(dataset) and all(value(index) == _plain(kept[index]) for index in sample):
+    if len(kept) == len(dataset) and all(value(index) == plain(kept[index]) for index in sample):
         return kept
     return [value(index) for index in range(len(dataset))]
 
@@ -158,10 +158,6 @@ def _tensor(value: Any) -> Tensor:
     return as_tensor(value if isinstance(value, Tensor) else in_native_order(np.array(value)))
 
 
-def _plain(value: Any) -> Any:
-    return value.tolist() if hasattr(value, "tolist") else value
-
-
 def _holds_boxes(fields: Mapping[Key, Any]) -> bool:
     """As torchvision's references, its COCO and VOC classes, and Hugging Face give them."""
     nested = [value[0] if isinstance(value, list) and value else value for value in fields.values()]
@@ -170,8 +166,8 @@ def _holds_boxes(fields: Mapping[Key, Any]) -> bool:
 
 def _may_be_labels(dataset: Any, key: int, fields: Mapping[Key, Any]) -> bool:
     """Not a further input or a mask, and not an id, which differs for every item."""
-    value = np.asarray(_plain(fields[key]))
+    value = np.asarray(plain(fields[key]))
     if value.size > 1:
         is_mask = value.shape == np.shape(next(iter(fields.values())))
         return value.ndim == 1 and not is_mask and bool(np.isin(value, (0, 1)).all())
-    return value.dtype.kind == "f" or len(np.unique(np.asarray(_plain(read_field(dataset, key)), str))) < len(dataset)
+    return value.dtype.kind == "f" or len(np.unique(np.asarray(plain(read_field(dataset, key)), str))) < len(dataset)

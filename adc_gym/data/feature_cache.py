@@ -1,7 +1,6 @@
 """Features on disk, in one SQLite file per model, keyed by a digest of each item's content."""
 
 import hashlib
-import os
 import re
 import sqlite3
 import warnings
@@ -11,6 +10,8 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 import numpy as np
+
+from adc_gym.data.locations import cache_root
 
 FORMAT = 1  # Raise it when the tables change, or the features that a model's name stands for.
 _WAIT_SECONDS = 120  # For another process's transaction.
@@ -24,14 +25,6 @@ _TABLES = (
 
 class FeatureCacheWarning(RuntimeWarning):
     """The cache cannot be read or written, so features are computed without it."""
-
-
-def cache_root() -> Path:
-    """$ADC_CACHE_DIR, or else `features` under $ADC_DATA_DIR or ~/.cache/adc-gym."""
-    if chosen := os.environ.get("ADC_CACHE_DIR"):
-        return Path(chosen).expanduser().absolute()
-    data_root = os.environ.get("ADC_DATA_DIR") or "~/.cache/adc-gym"
-    return Path(data_root, "features").expanduser().absolute()
 
 
 class FeatureCache:

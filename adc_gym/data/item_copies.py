@@ -78,7 +78,7 @@ def _columns(sides: Sequence[Split]) -> list[Column]:
     """Empty unless the items are the rows of narrow arrays, or few enough to be read into one."""
     if any(isinstance(side.inputs, ImageColumn) for side in sides):
         return []
-    shapes = {side.take_inputs(np.arange(1)).shape[1:] for side in sides}
+    shapes = {side.first_input().shape[1:] for side in sides}
     if len(shapes) > 1 or len(shape := shapes.pop()) != 1 or shape[0] > MOST_COINCIDING_COLUMNS:
         return []
     in_memory = all(isinstance(side.inputs, np.ndarray | torch.Tensor) for side in sides)
@@ -124,7 +124,7 @@ def _of_files(images: ImageColumn, rows: np.ndarray) -> Iterator[_Prints]:
 
 
 def _of_tensors(side: Split) -> Iterator[_Prints]:
-    size = max(_VALUES_AT_ONCE // side.take_inputs(np.arange(1)).numel(), 1)
+    size = max(_VALUES_AT_ONCE // side.first_input().numel(), 1)
     for start in range(0, len(side), size):
         items = as_tensor(side.inputs[side.ids[start : start + size]]).cpu()
         thumbnails = []

@@ -19,11 +19,16 @@ from adc_gym.data.tables import Table
 from adc_gym.errors import InputError
 from adc_gym.hardware import device_name
 
-MOST_QUESTION_TOKENS, MOST_ANSWER_TOKENS = 64, 16  # Longer ones are cut. VQAv2's questions are shorter.
-IMAGE, END = "<image>", "<end_of_utterance>"
+MOST_QUESTION_TOKENS = 64  # Longer ones are cut. VQAv2's questions are shorter.
+MOST_ANSWER_TOKENS = 16
+PADDING = -1
+IMAGE = "<image>"
+END = "<end_of_utterance>"
 # The model's chat form for one image that is not split into tiles.
-_BEFORE, _BETWEEN = "<|im_start|>User:<fake_token_around_image><global-img>", "<fake_token_around_image>"
+_BEFORE = "<|im_start|>User:<fake_token_around_image><global-img>"
+_BETWEEN = "<fake_token_around_image>"
 _AFTER = f"{END}\nAssistant:"
+_DRAFT_SIDE = 256
 
 
 def load_network(name: str) -> Any:
@@ -57,7 +62,8 @@ class QuestionEncoder:
         config = _load("AutoConfig", self.backbone)
         if config.model_type not in ("idefics3", "smolvlm"):
             raise InputError(f"{self.backbone!r} is a {config.model_type} model; give one of the SmolVLM family")
-        step, most = config.vision_config.patch_size * config.scale_factor, config.vision_config.image_size
+        step = config.vision_config.patch_size * config.scale_factor
+        most = config.vision_config.image_size
         if self.image_size not in range(step, most + 1, step):
             raise InputError(f"image_size must be a multiple of {step} up to {most}, not {self.image_size}")
         return (self.image_size // step) ** 2
@@ -72,15 +78,15 @@ class QuestionEncoder:
 
     def encode(self, table: Table, device: str | None) -> Rows:
         """The tower runs once per image, however many questions it has."""
-        images, cells = ImageColumn(table, "image"), table.column("image")
-        owners = pd.factorize(cells)[0] if isinstance(cells.iloc[0], str) else np.arange(len(table))
+        cells = table.column("image")
+        image_codes = pd.factorize(cells)[0] if isinstance(cells.iloc[0], str) else np.arange(len(table))
         questions = to_text(table.column("question"))
         if questions.isna().any():
             raise InputError(f"{table.place('question', int(questions.isna().argmax()))}: no question")
+        _, firsts, image_rows = np.unique(image_codes, return_index=True, return_inverse=True)
+        images = ImageColumn(table.rows(firsts), "image")
         images.check_files()
-        _, firsts, owners = np.unique(owners, return_index=True, return_inverse=True)
-        features = FeatureRows(_TowerBackbone(self, device), ImageColumn(table.rows(firsts), "image"))
-        return _Prompts(self, questions.array, owners, features)
+        return _Prompts(self, questions.array, image_rows, FeatureRows(_TowerBackbone(self, device), images))
 
     def prompts(self, questions: list[str]) -> np.ndarray:
         before, after = self._tokens([_BEFORE + IMAGE * self.num_image_tokens + _BETWEEN, _AFTER], special=True)
@@ -90,7 +96,8 @@ class QuestionEncoder:
     def answers(self, texts: list[str]) -> np.ndarray:
         """Labels: each answer's tokens and the one that ends it, padded with -1."""
         codes, distinct = pd.factorize(pd.Series(texts))
-        end, tokens = self.end_token, self._tokens([f" {text}" for text in distinct])
+        end = self.end_token
+        tokens = self._tokens([f" {text}" for text in distinct])
         return _padded([[*each[: MOST_ANSWER_TOKENS - 1], end] for each in tokens], MOST_ANSWER_TOKENS)[codes]
 
     def decode(self, answers: np.ndarray) -> list[str]:
@@ -104,7 +111,7 @@ class QuestionEncoder:
 
 
 def _padded(rows: list[list[int]], length: int) -> np.ndarray:
-    return np.array([row + [-1] * (length - len(row)) for row in rows], np.int64)
+    return np.array([row + [PADDING] * (length - len(row)) for row in rows], np.int64)
 
 
 class _TowerBackbone(Backbone):
@@ -145,7 +152,7 @@ class _Tower(Network):
 
     def embed(self, items: ImageColumn, rows: np.ndarray, batch_size: int) -> np.ndarray:
         (row,) = rows
-        image = items.read(row, at_least=256).resize(self._size, Image.Resampling.LANCZOS)
+        image = items.read(row, at_least=_DRAFT_SIDE).resize(self._size, Image.Resampling.LANCZOS)
         pixels = torch.from_numpy(np.array(image)).to(self._device).permute(2, 0, 1)[None]
         tokens = self._connector(self._tower(pixels / 127.5 - 1).last_hidden_state)
         return tokens.flatten(1).cpu().numpy()

@@ -9,9 +9,9 @@ import pandas as pd
 from adc_gym.data.cells import missing_labels, share_of_numbers, to_codes, to_numbers, to_text
 from adc_gym.data.label_columns import with_lists_as_text
 from adc_gym.data.label_sets import encode_lists, lists_in
-from adc_gym.data.label_values import FEW_VALUES, ask_if_unsure
-from adc_gym.data.label_values import looks_like_classes as looks_like_classes
-from adc_gym.data.tables import SPLIT_NAMES, Data, Table, listed, read_table
+from adc_gym.data.label_values import FEW_VALUES, ask_if_unsure, looks_like_classes
+from adc_gym.data.table_files import read_table
+from adc_gym.data.tables import SPLIT_NAMES, Data, Table, listed
 from adc_gym.errors import InputError
 
 MAX_SOURCES = 1000
@@ -101,7 +101,8 @@ def class_values(names: Sequence[str]) -> tuple[str | int, ...]:
     return tuple(map(int, names)) if whole else tuple(names)
 
 
-def _joined(tables: Sequence[Table], name: str) -> pd.Series:
+def joined_column(tables: Sequence[Table], name: str) -> pd.Series:
+    """One column of the tables, end to end."""
     columns = [table.column(name) for table in tables]
     return columns[0] if len(columns) == 1 else pd.concat([to_text(column) for column in columns])
 
@@ -109,7 +110,7 @@ def _joined(tables: Sequence[Table], name: str) -> pd.Series:
 def targets_of(
     tables: Sequence[Table], label: str, kind: str | None, *, perceptual: bool
 ) -> tuple[np.ndarray, tuple[str | int, ...] | None]:
-    column = _joined(tables, label)
+    column = joined_column(tables, label)
     if (lists := lists_in(column, kind)) is not None:
         rows, listed_names = encode_lists(lists, kind)
         return rows, class_values(listed_names)
@@ -133,7 +134,7 @@ def sources_of(tables: Sequence[Table], columns: Sequence[str]) -> tuple[np.ndar
     codes = np.zeros(sum(map(len, tables)), np.int64)
     names = [""]
     for column in columns:
-        own, values = to_codes(_joined(tables, column))
+        own, values = to_codes(joined_column(tables, column))
         values.append("(blank)")
         pairs, codes = np.unique(codes * len(values) + own % len(values), return_inverse=True)
         if len(pairs) > MAX_SOURCES:

@@ -38,11 +38,20 @@ class Split:
     def __len__(self) -> int:
         return len(self.ids)
 
+    @property
+    def label_shape(self) -> tuple[int, ...]:
+        """That of one item's label: empty for a class or a number."""
+        return tuple(np.shape(self.labels[self.ids[:1]])[1:])
+
     def subset(self, index: np.ndarray) -> "Split":
         return Split(self.inputs, self.labels, self.ids[index], self.sources[index])
 
     def take_inputs(self, index: np.ndarray) -> Tensor:
         return as_tensor(self.inputs[self.ids[index]])
+
+    def first_input(self) -> Tensor:
+        """A batch of one item, which shows the shape and the type of all."""
+        return self.take_inputs(np.arange(1))
 
     def take_labels(self, index: np.ndarray) -> Tensor:
         return as_tensor(self.labels[self.ids[index]])

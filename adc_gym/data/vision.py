@@ -1,11 +1,11 @@
 """torchvision's classification sets as arrays."""
 
-import os
 from pathlib import Path
 
 import numpy as np
 from torchvision import datasets
 
+from adc_gym.data.locations import data_root
 from adc_gym.data.split import Split
 from adc_gym.errors import InputError
 
@@ -19,10 +19,6 @@ _FILES = {
     "CIFAR10": ("cifar-10-python.tar.gz (https://www.cs.toronto.edu/~kriz/cifar.html)", ""),
     "SVHN": ("train_32x32.mat and test_32x32.mat (http://ufldl.stanford.edu/housenumbers)", ""),
 }
-
-
-def data_root(data_dir: str | Path | None) -> Path:
-    return Path(data_dir or os.environ.get("ADC_DATA_DIR") or "~/.cache/adc-gym").expanduser()
 
 
 def read_split(dataset: str, data_dir: str | Path | None, *, train: bool) -> tuple[Split, list[str]]:

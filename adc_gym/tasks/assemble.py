@@ -60,7 +60,7 @@ def assemble(
         pool, test, offset = _in_float32(pool, test, options)
     if encoded.encoder is None and not options.has_own_model:
         encoded = raw = _with_scaling(encoded, pool)
-    has_one_class = classes is not None and np.ndim(pool.labels[pool.ids[:1]]) == 1
+    has_one_class = classes is not None and not pool.label_shape
     if classes and has_one_class:
         unseen = np.setdiff1d(test.labels[test.ids], pool.labels[pool.ids])
         if len(unseen):
@@ -190,7 +190,7 @@ def _paper_model(options: TaskOptions, model: Any) -> dict[str, Any]:
 
 
 def _objective(options: TaskOptions, pool: Split, classes: Sequence[Any], *, sources_are_labels: bool) -> Objective:
-    is_multi_label = bool(classes) and np.ndim(pool.labels[pool.ids[:1]]) > 1
+    is_multi_label = bool(classes and pool.label_shape)
     name = options.metric or ("accuracy" if classes else "rmse")
     if options.metric is None and options.score is None and classes and not (sources_are_labels or is_multi_label):
         name = usual_metric(np.asarray(pool.labels[pool.ids]), pool.sources)

@@ -1,6 +1,7 @@
 """From the user's options and the form of the inputs to a model."""
 
 import inspect
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from adc_gym.data.array_images import MOST_CHANNELS
 from adc_gym.data.encoders import NUM_BUCKETS, Encoder, TableEncoder
 from adc_gym.data.split import Split
 from adc_gym.errors import InputError
@@ -17,7 +19,6 @@ from adc_gym.tasks.models import IMAGE_MODELS, Architecture, ClosedForm, OwnEsti
 from adc_gym.tasks.options import HEAD, TaskOptions, as_estimator
 
 _HIDDEN_UNITS = 128
-_MOST_CHANNELS = 4
 _ITEMS_FOR_SCALING = 2000
 
 
@@ -37,8 +38,8 @@ def choose_model(options: TaskOptions, pool: Split, encoder: Encoder | None, cla
 
 
 def choose_network(options: TaskOptions, pool: Split, encoder: Encoder | None, classes: Sequence[str | int]) -> Any:
-    shape = _input_shape(pool)
-    num_outputs = len(classes) or int(np.prod(np.shape(pool.labels[pool.ids[:0]])[1:]))
+    shape = pool.first_input().shape[1:]
+    num_outputs = len(classes) or math.prod(pool.label_shape)
     rescale = 0 if classes else num_outputs
     if options.has_own_model:
         sizes = {"num_inputs": shape.numel(), "input_shape": tuple(shape), "num_outputs": num_outputs}
@@ -86,17 +87,13 @@ def own_estimator(model: Any) -> OwnEstimator:
     return OwnEstimator(estimator)
 
 
-def _input_shape(pool: Split) -> torch.Size:
-    return pool.take_inputs(np.arange(1)).shape[1:]
-
-
 def _is_image(shape: torch.Size) -> bool:
-    return len(shape) == 3 and shape[0] <= _MOST_CHANNELS
+    return len(shape) == 3 and shape[0] <= MOST_CHANNELS
 
 
 def _gives_pixels(pool: Split, encoder: Encoder | None) -> bool:
     """It does not run a backbone to find out."""
-    return not getattr(encoder, "backbone", None) and _is_image(_input_shape(pool))
+    return not getattr(encoder, "backbone", None) and _is_image(pool.first_input().shape[1:])
 
 
 def _scaling(pool: Split) -> dict[str, list[float]]:

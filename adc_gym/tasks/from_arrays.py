@@ -9,10 +9,10 @@ import pandas as pd
 import torch
 from pandas.api.types import is_numeric_dtype
 
-from adc_gym.data.array_images import is_image
+from adc_gym.data.array_images import MOST_CHANNELS, is_image
 from adc_gym.data.array_labels import Labels, joined, read_labels
 from adc_gym.data.arrays import InputForm, SparseRows, num_items
-from adc_gym.data.cells import to_codes
+from adc_gym.data.cells import to_codes, to_known_codes
 from adc_gym.data.columns import column_kinds, sampled_rows
 from adc_gym.data.default_backbones import photograph_backbone
 from adc_gym.data.encoders import ArrayEncoder
@@ -27,8 +27,6 @@ from adc_gym.tasks.models import OwnModel
 from adc_gym.tasks.options import TaskOptions
 from adc_gym.tasks.splitting import separated_items
 from adc_gym.tasks.task import Encoded, Task
-
-_MOST_CHANNELS = 4
 
 
 class _Given(NamedTuple):
@@ -168,33 +166,52 @@ def _is_table(inputs: Any) -> bool:
 
 
 def _from_frames(given: Sequence[_Given], options: TaskOptions, device: str | None) -> Task:
-    frames = [
-        each.inputs if isinstance(each.inputs, pd.DataFrame) else pd.Series(each.inputs).to_frame(_name_of(each.inputs))
-        for each in given
-    ]
+    """The labels and the sources become columns of a table."""
+    frames = [_as_frame(each.inputs) for each in given]
     _check_lengths(frames, given)
-    values, classes, known = _read_labels(given, options, perceptual=True)
-    if classes is None:
-        if values.size > len(values):
-            raise InputError("to predict several numbers, give inputs that are all numbers")
-        kind, cells = "regression", values.ravel()
-    elif values.ndim > 1:
-        kind, cells = MULTI_LABEL, decode_rows(values, classes)
-    else:
-        kind, cells = "classification", np.array(classes)[values]
-    labels = pd.Series(cells).where(known).to_numpy()
+    kind, labels = _label_cells(_read_labels(given, options, perceptual=True))
     codes, names = _read_sources(given)
     sources = np.array(names)[codes]
     size = len(frames[0])
-    pool = frames[0].assign(label=labels[:size], source=sources[:size])
-    test = frames[1].assign(label=labels[size:], source=sources[size:]) if len(frames) > 1 else None
+    source_column = "source"
+    if "source" in frames[0] and not np.array_equal(to_known_codes(frames[0]["source"], names), codes[:size]):
+        source_column = "sources given"  # An input that merely has this name stays one.
+    tables = [
+        frame.assign(**{"label": labels[rows], source_column: sources[rows]})
+        for frame, rows in zip(frames, [slice(size), slice(size, None)], strict=False)
+    ]
     keywords: dict[str, Any] = {each.name: getattr(options, each.name) for each in fields(options)}
-    keywords["kind"] = kind
-    return task_from_table(pool, test_data=test, missing_label="", device=device, **keywords)
+    return task_from_table(
+        tables[0],
+        source_column=source_column,
+        test_data=tables[1] if len(tables) > 1 else None,
+        missing_label="",
+        device=device,
+        **keywords | {"kind": kind},
+    )
 
 
-def _name_of(column: Any) -> str:
-    return str(getattr(column, "name", None) or "text")
+def _as_frame(inputs: Any) -> pd.DataFrame:
+    if isinstance(inputs, pd.DataFrame):
+        return inputs
+    return pd.Series(inputs).to_frame(str(getattr(inputs, "name", None) or "text"))
+
+
+def _label_cells(labels: Labels) -> tuple[str, np.ndarray]:
+    """The kind of task, and the labels as a table holds them."""
+    values, classes, known = labels
+    if classes is None:
+        if values.size > len(values):
+            raise InputError("to predict several numbers, give inputs that are all numbers")
+        kind = "regression"
+        cells = values.ravel()
+    elif values.ndim > 1:
+        kind = MULTI_LABEL
+        cells = decode_rows(values, classes)
+    else:
+        kind = "classification"
+        cells = np.array(classes)[values]
+    return kind, pd.Series(cells).where(known).to_numpy()
 
 
 def _image_layout(rows: Any) -> ArrayEncoder | None:
@@ -203,7 +220,7 @@ def _image_layout(rows: Any) -> ArrayEncoder | None:
         return ArrayEncoder("HW")
     if len(shape) == 4:
         _, height, _, channels = shape
-        if channels <= _MOST_CHANNELS and height > _MOST_CHANNELS:
+        if channels <= MOST_CHANNELS and height > MOST_CHANNELS:
             return ArrayEncoder("HWC")
     return None
 
@@ -212,7 +229,7 @@ def _with_backbone(
     raw: Encoded, arrays: Sequence[Any], pool: Split, options: TaskOptions, device: str | None
 ) -> Encoded:
     """The features of the backbone that the user named, or of the default one for photographs."""
-    first = pool.take_inputs(np.arange(1))
+    first = pool.first_input()
     backbone = options.backbone or photograph_backbone(first, device)
     if not backbone:
         return raw

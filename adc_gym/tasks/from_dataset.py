@@ -10,7 +10,7 @@ import pandas as pd
 import torch
 from torch.utils.data import TensorDataset
 
-from adc_gym.data.arrays import Key
+from adc_gym.data.arrays import Key, plain
 from adc_gym.data.datasets import (
     DatasetInputs,
     class_names,
@@ -24,9 +24,8 @@ from adc_gym.data.datasets import (
 from adc_gym.data.label_sets import is_list
 from adc_gym.data.tables import listed
 from adc_gym.errors import InputError
-from adc_gym.names import import_attribute
 from adc_gym.tasks.from_arrays import task_from_arrays
-from adc_gym.tasks.options import TaskOptions
+from adc_gym.tasks.options import TaskOptions, built_if_possible
 from adc_gym.tasks.task import Task
 
 
@@ -98,9 +97,7 @@ def _input_keys(fields: Mapping[Key, Any], label: Key, options: TaskOptions) -> 
 
 def _forward_parameters(model: Any) -> list[str]:
     """Empty for a factory that needs sizes, and for whatever is no network."""
-    made = import_attribute(model) if isinstance(model, str) else model
-    if inspect.isfunction(made) and not inspect.signature(made).parameters:
-        made = made()
+    made = built_if_possible(model)
     is_written_in_python = inspect.isroutine(getattr(made, "forward", None))
     return list(inspect.signature(made.forward).parameters) if is_written_in_python else []
 
@@ -117,7 +114,7 @@ def _inputs(dataset: Any, keys: Sequence[Key], first: Mapping[Key, Any]) -> Any:
 
 def _named(label: Any, names: Sequence[str]) -> Any:
     """A `ClassLabel` is an index into the names, or -1 for no label."""
-    label = label.tolist() if hasattr(label, "tolist") else label
+    label = plain(label)
     if is_list(label):
         return {_named(each, names) for each in label} - {None}
     if label is None or label < 0:

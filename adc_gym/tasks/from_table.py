@@ -18,7 +18,7 @@ from adc_gym.data.giveaways import without_restatements
 from adc_gym.data.images import ImageColumn, image_column, is_image_folder, typical_size
 from adc_gym.data.item_copies import item_copies
 from adc_gym.data.label_values import marked_unlabelled
-from adc_gym.data.roles import Roles, is_perceptual, sources_of, targets_of
+from adc_gym.data.roles import Roles, is_perceptual, joined_column, sources_of, targets_of
 from adc_gym.data.split import Split
 from adc_gym.data.tables import Data, Table, listed
 from adc_gym.data.totals import without_totals
@@ -186,10 +186,9 @@ def _read(data: Data, roles: Roles, encoding: str | None, decimal: str | None, n
 
 def _labelled(tables: list[Table], roles: Roles, mark: object, kind: str | None, notes: list[str]) -> list[Table]:
     """The tables without their rows that lack a label."""
-    columns = [table.column(roles.label) for table in tables]
     held_out = [roles.held_out_rows(tables[0]), *(np.ones(len(table), bool) for table in tables[1:])]
     marked = marked_unlabelled(
-        columns[0] if len(columns) == 1 else pd.concat(map(to_text, columns)),
+        joined_column(tables, roles.label),
         f"{tables[0].name}, column {roles.label!r}",
         held_out=np.concatenate(held_out),
         mark=mark,
@@ -205,8 +204,9 @@ def _labelled(tables: list[Table], roles: Roles, mark: object, kind: str | None,
             notes.append(
                 f"Left out for want of a label: {missing.sum()} of the rows of {table.name}, first row {first}"
             )
-        if is_marked.any():
+        if is_marked.any() and mark != "":
             value = str(table.column(roles.label).iloc[int(is_marked.argmax())])
-            notes.append(f"Taken as no label: {value!r}; if it is one, pass --missing-label ''")
+            remedy = "; if it is one, pass --missing-label ''" if mark is None else ""
+            notes.append(f"Taken as no label: {value!r}{remedy}")
         kept.append(table.rows(~missing) if missing.any() else table)
     return kept

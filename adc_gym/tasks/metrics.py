@@ -156,10 +156,7 @@ def get_metric(name: str, classes: Sequence[str | int]) -> Metric:
         require_choice("metric for regression", choice, FOR_NUMBERS)
     if wanted is None:
         return METRICS[kind]
-    code = class_code(wanted, classes)
-    if kind == "recall":
-        return Metric(f"recall:{classes[code]}", partial(recall, code), balance=1, focus=code)
-    return Metric(f"f1:{classes[code]}", partial(f1, code), balance=F1_BALANCE, focus=code)
+    return metric_of_class(kind, wanted, classes, recall if kind == "recall" else f1)
 
 
 def split_metric_name(name: str) -> tuple[str, str | None]:
@@ -168,13 +165,14 @@ def split_metric_name(name: str) -> tuple[str, str | None]:
     return kind.strip().lower().replace("_", "-"), wanted.strip() if colon else None
 
 
-def class_code(wanted: str, classes: Sequence[str | int]) -> int:
-    """The place of the class that a metric names, however that is spelt."""
+def metric_of_class(kind: str, wanted: str, classes: Sequence[str | int], compute: Callable[..., Tensor]) -> Metric:
+    """The `recall` or `f1` of the class `wanted`, however that is spelt. `compute` takes the class's index first."""
     names = [str(each) for each in classes]
     (code,) = find_values([wanted], names)
     if code < 0:
         raise InputError(f"the metric names the class {wanted!r}, but the classes are {listed(names)}")
-    return code
+    balance = 1 if kind == "recall" else F1_BALANCE
+    return Metric(f"{kind}:{names[code]}", partial(compute, code), balance=balance, focus=code)
 
 
 def usual_metric(labels: np.ndarray, sources: np.ndarray, *, is_sample: bool = False) -> str:

@@ -81,7 +81,8 @@ def cnn(
         if pools and min(height, width) >= 4:
             # Pooling before ReLU is the same function for a quarter of the work.
             layers.append(HalvingPool())
-            height, width = height // 2, width // 2
+            height //= 2
+            width //= 2
         layers += [nn.BatchNorm2d(after), nn.ReLU()] if batch_norm else [nn.ReLU()]
         channels = after
     layers += [nn.Dropout(dropout)] if dropout else []
@@ -104,7 +105,8 @@ class TableNet(nn.Module):
         self.num_features = num_features
         self.mean = nn.Buffer(torch.tensor(mean or [0.0]))
         self.spread = nn.Buffer(torch.tensor(spread or [1.0]))
-        self.dense = self.words = None
+        self.dense = None
+        self.words = None
         width = 0
         if num_features:
             layers = [nn.Linear(num_features, hidden), nn.ReLU(), nn.Dropout(0.3)] if hidden else []
@@ -118,7 +120,8 @@ class TableNet(nn.Module):
         self.head = nn.Linear(width, num_outputs)
 
     def forward(self, rows: Tensor) -> Tensor:
-        rows, parts = rows.flatten(1).float(), []
+        rows = rows.flatten(1).float()
+        parts = []
         if self.dense is not None:
             features = (rows[:, : self.num_features] - self.mean) / self.spread
             parts.append(self.dense(features.nan_to_num(0, 0, 0)))
@@ -140,6 +143,12 @@ _BUILDERS = {
     "own-detector": "adc_gym.tasks.detection.torchvision_models:TorchvisionDetector",
     "projected-linear": "adc_gym.tasks.linear:ProjectedLinear",
     "table": "adc_gym.tasks.models:TableNet",
+}
+_DESCRIPTIONS = {
+    "answerer": "adapters",
+    "light-detector": "light head on a pretrained MobileNetV3",
+    "linear": "linear",
+    "projected-linear": "linear on principal components",
 }
 IMAGE_MODELS: dict[str, dict[str, Any]] = {
     "cnn": {
@@ -172,14 +181,14 @@ class Architecture:
         if self.builder == "cnn":
             pixels = " x ".join(map(str, sizes["shape"]))
             return f"CNN of widths {sizes['widths']} on {pixels} pixels"
-        if self.builder not in ("linear", "table"):
-            return {"light-detector": "light head on a pretrained MobileNetV3", "answerer": "adapters"}.get(
-                self.builder
-            ) or sizes["name"]
-        dense = f"{'MLP' if sizes.get('hidden') else 'linear'} on {sizes.get('num_features')} features"
-        return " and ".join(
-            [dense] * bool(sizes.get("num_features")) + ["bag of words"] * bool(sizes.get("num_buckets"))
-        )
+        if self.builder != "table":
+            return _DESCRIPTIONS.get(self.builder) or sizes["name"]
+        parts = []
+        if sizes.get("num_features"):
+            parts.append(f"{'MLP' if sizes.get('hidden') else 'linear'} on {sizes['num_features']} features")
+        if sizes.get("num_buckets"):
+            parts.append("bag of words")
+        return " and ".join(parts)
 
 
 @dataclass(frozen=True)

@@ -2,14 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from adc_gym.errors import InputError, require_choice
-from adc_gym.tasks.metrics import F1_BALANCE, FOR_CLASSES, Metric, Tally, auc, class_code, split_metric_name
+from adc_gym.tasks.metrics import F1_BALANCE, FOR_CLASSES, Metric, Tally, auc, metric_of_class, split_metric_name
 from adc_gym.tasks.objectives import Loss, Objective, WithLogits
 
 USUAL_METRIC = "micro-f1"
@@ -146,7 +145,5 @@ def multi_label_objective(classes: Sequence[str | int], metric_name: str | None)
     require_choice("metric for multi-label classification", choice, [USUAL_METRIC, *FOR_CLASSES])
     if wanted is None:
         return MultiLabel(_METRICS[kind], classes=tuple(classes))
-    code = class_code(wanted, classes)
-    compute, balance = (recall, 1.0) if kind == "recall" else (f1, F1_BALANCE)
-    metric = Metric(f"{kind}:{classes[code]}", partial(compute, code), balance=balance, focus=code)
+    metric = metric_of_class(kind, wanted, classes, recall if kind == "recall" else f1)
     return MultiLabel(metric, classes=tuple(classes))

@@ -106,17 +106,23 @@ class TaskOptions:
         return items.hold_out(_USUAL_TEST_SHARE, most=most, groups=groups)
 
 
+def built_if_possible(model: Any) -> Any:
+    """The thing that `model` is or names. If that is a function without parameters, what it returns."""
+    made = import_attribute(model) if isinstance(model, str) else model
+    if inspect.isfunction(made) and not inspect.signature(made).parameters:
+        with torch.random.fork_rng(devices=[]):  # Most such functions build a network.
+            return made()
+    return made
+
+
 def as_estimator(model: Any) -> Any:
     """From an estimator, its class, a function without parameters that makes one, or the name of any; else None."""
-    made = import_attribute(model) if isinstance(model, str) else model
+    made = built_if_possible(model)
     if inspect.isclass(made) and _is_estimator(made):
         try:
             return made()
         except TypeError as error:
             raise InputError(f"cannot build {made.__name__} without arguments ({error}); name an instance") from error
-    if inspect.isfunction(made) and not inspect.signature(made).parameters:
-        with torch.random.fork_rng(devices=[]):  # Most such functions build a network.
-            made = made()
     return made if _is_estimator(made) and not isinstance(made, nn.Module) else None
 
 

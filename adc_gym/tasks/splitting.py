@@ -24,7 +24,7 @@ def separated_items(options: TaskOptions, sides: Sequence[Split], notes: list[st
         raise InputError("no test item has a label" if len(sides[0]) else "no item on sale has a label")
     with torch.random.fork_rng(devices=[]):  # A Dataset may draw random changes.
         equal, copies = item_copies(sides)
-        first = sides[0].take_inputs(np.arange(1))
+        first = sides[0].first_input()
     return separated(options, sides, equal, copies, notes, image_size=first.shape[2:] if is_image(first) else None)
 
 

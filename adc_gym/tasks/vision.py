@@ -4,8 +4,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from adc_gym.data.split import Split
 from adc_gym.data.vision import read_split
 from adc_gym.tasks.models import image_model
@@ -26,7 +24,7 @@ CIFAR_SCHEDULE = {
 
 
 def class_task(name: str, pool: Split, test: Split, classes: Sequence[str], paper: Mapping[str, Any]) -> Task:
-    shape = pool.take_inputs(np.arange(1)).shape[1:]
+    shape = pool.first_input().shape[1:]
     return Task(
         name,
         tuple(classes),

@@ -19,7 +19,7 @@ import pandas as pd
 from sklearn.model_selection import KFold, cross_val_predict
 
 from adc_gym import Campaign, task_from_table
-from adc_gym.data.vision import data_root
+from adc_gym.data.locations import data_root
 from adc_gym.tasks.task import Task
 from scripts.shared import campaign_figures, internals
 from scripts.shared.arguments import RESULTS, make_parser

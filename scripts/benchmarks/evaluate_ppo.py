@@ -18,7 +18,7 @@ from adc_gym import GeneratedTask
 from adc_gym.agents import Observation
 from adc_gym.agents.ppo import WEIGHTS, Ppo
 from adc_gym.agents.ucb import Ucb
-from adc_gym.data.vision import data_root
+from adc_gym.data.locations import data_root
 from adc_gym.experiments.statistics import interval
 from adc_gym.tasks.linear import LinearTask
 from adc_gym.tasks.task import AnyTask

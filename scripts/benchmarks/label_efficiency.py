@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy.stats import gmean
 
-from adc_gym.data.vision import data_root
+from adc_gym.data.locations import data_root
 from adc_gym.experiments.findings import spending_to_reach, verdict
 from adc_gym.experiments.statistics import interval
 from adc_gym.tasks.task import Task

@@ -22,7 +22,7 @@ from adc_gym import GeneratedTask
 from adc_gym.agents.ppo import WIDTH, SourceScorer
 from adc_gym.core.loss_history import NUM_FEATURES, LossHistory
 from adc_gym.core.randomness import draw_seed
-from adc_gym.data.vision import data_root
+from adc_gym.data.locations import data_root
 from adc_gym.tasks.linear import LinearTask
 from scripts.shared.internals import true_losses
 from scripts.shared.linear_tasks import among_available

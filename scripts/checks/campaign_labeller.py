@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 import adc_gym
-from adc_gym.data.vision import data_root
+from adc_gym.data.locations import data_root
 from scripts.shared import commands
 from scripts.shared.arguments import add_run_size, make_parser, run_options
 from scripts.shared.datasets import DIGIT_DOMAINS, load

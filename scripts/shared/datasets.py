@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from adc_gym import load_task, task_from_boxes, task_from_table
-from adc_gym.data.vision import data_root
+from adc_gym.data.locations import data_root
 from adc_gym.tasks.models import Architecture, image_model
 from adc_gym.tasks.task import Task
 

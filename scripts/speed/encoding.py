@@ -18,7 +18,7 @@ import pandas as pd
 from sklearn.preprocessing import normalize
 
 import adc_gym
-from adc_gym.data.vision import data_root
+from adc_gym.data.locations import data_root
 from scripts.shared import sklearn_rival
 
 

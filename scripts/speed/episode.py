@@ -11,7 +11,7 @@ import torch
 
 import adc_gym
 from adc_gym.core.devices import bfloat16_is_faster
-from adc_gym.data.vision import data_root
+from adc_gym.data.locations import data_root
 from scripts.speed import plain_loop
 
 PLAIN_RULES = {"ucb": "ucb", "optimistic": "random"}  # What each of our agents is timed against.

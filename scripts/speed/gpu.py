@@ -19,7 +19,7 @@ import torch
 
 import adc_gym
 from adc_gym.core.devices import choose_device
-from adc_gym.data.vision import data_root
+from adc_gym.data.locations import data_root
 from adc_gym.experiments.comparison import Comparison
 from adc_gym.tasks.task import Task
 from scripts.speed import plain_loop

@@ -10,7 +10,7 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 
-from adc_gym.data.vision import data_root
+from adc_gym.data.locations import data_root
 from adc_gym.tasks.linear import LinearTask
 from scripts.shared.linear_tasks import suite_task
 from scripts.shared.suite import SUITE

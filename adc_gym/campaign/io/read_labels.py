@@ -26,7 +26,8 @@ from adc_gym.data.cells import to_text
 from adc_gym.data.images import ImageColumn
 from adc_gym.data.parsing import parsing
 from adc_gym.data.spelling import spelling
-from adc_gym.data.tables import Data, Table, read_table
+from adc_gym.data.table_files import read_table
+from adc_gym.data.tables import Data, Table
 from adc_gym.errors import InputError
 
 # Columns that say who gave an answer, unless the pool has them too. The last two are Prodigy's.

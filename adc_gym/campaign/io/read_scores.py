@@ -10,7 +10,8 @@ from torch import Tensor
 from adc_gym.campaign.store import Store
 from adc_gym.campaign.stored_log import keep_outputs
 from adc_gym.data.cells import to_numbers, to_text
-from adc_gym.data.tables import Data, Table, listed, read_table
+from adc_gym.data.table_files import read_table
+from adc_gym.data.tables import Data, Table, listed
 from adc_gym.errors import InputError
 
 _LEAST_PROBABILITY = 1e-9

@@ -9,7 +9,8 @@ import pandas as pd
 
 from adc_gym.data.boxes.files import key, split_named
 from adc_gym.data.cells import to_text
-from adc_gym.data.tables import Table, listed, read_table
+from adc_gym.data.table_files import read_table
+from adc_gym.data.tables import Table, listed
 from adc_gym.errors import InputError
 from adc_gym.spreadsheet import as_text
 

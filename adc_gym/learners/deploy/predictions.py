@@ -12,7 +12,8 @@ from adc_gym.data.cells import to_numbers
 from adc_gym.data.encoders import ArrayEncoder, ColumnEncoder, ImageEncoder, as_table
 from adc_gym.data.images import ImageColumn, is_image_cell, is_image_folder, list_images
 from adc_gym.data.parsing import parsing
-from adc_gym.data.tables import Table, read_table
+from adc_gym.data.table_files import read_table
+from adc_gym.data.tables import Table
 from adc_gym.errors import InputError
 from adc_gym.files import atomic_path
 from adc_gym.learners.saved import TrainedModel

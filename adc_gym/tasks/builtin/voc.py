@@ -10,9 +10,9 @@ import numpy as np
 from adc_gym.data.boxes.box import Box, BoxRows
 from adc_gym.data.boxes.folder import labelled_rows, read_boxes
 from adc_gym.data.encoders import square_images
+from adc_gym.data.locations import data_root
 from adc_gym.data.split import Split
 from adc_gym.data.tables import listed
-from adc_gym.data.vision import data_root
 from adc_gym.errors import InputError
 from adc_gym.tasks.assemble import split_by_column
 from adc_gym.tasks.detection.build import CAMERA_SCHEDULE, detection_task

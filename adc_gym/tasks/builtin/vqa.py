@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from adc_gym.data.locations import data_root
 from adc_gym.data.parsing import parsing
 from adc_gym.data.questions import QuestionEncoder
 from adc_gym.data.split import Split
 from adc_gym.data.tables import Table
-from adc_gym.data.vision import data_root
 from adc_gym.errors import InputError
 from adc_gym.tasks.assemble import check_splits
 from adc_gym.tasks.models import Architecture

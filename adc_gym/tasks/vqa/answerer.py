@@ -6,12 +6,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from adc_gym.data.questions import MOST_ANSWER_TOKENS, load_network
+from adc_gym.data.questions import MOST_ANSWER_TOKENS, PADDING, load_network
 from adc_gym.errors import import_extra
 
 _RANK = 8
 _ADAPTED = ("q_proj", "v_proj", "o_proj")
-_PADDING = -1
 
 
 class Answerer(nn.Module):
@@ -56,7 +55,7 @@ class Answerer(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         """The tokens of the model's own answers, chosen greedily and padded with -1."""
-        answers = inputs.new_full((len(inputs), MOST_ANSWER_TOKENS), _PADDING, dtype=torch.int64)
+        answers = inputs.new_full((len(inputs), MOST_ANSWER_TOKENS), PADDING, dtype=torch.int64)
         unfinished = torch.arange(len(inputs), device=inputs.device)
         for position in range(MOST_ANSWER_TOKENS):
             answers[unfinished, position] = 0  # Any token but padding, so that this position gets a state.
