@@ -171,6 +171,16 @@ def test_deep_colour_keeps_its_shades(form, bits):
     assert np.array_equal(task.pool.take_inputs(np.arange(1))[0].permute(1, 2, 0), colours)
 
 
+def test_labellers_get_deep_images_as_bright_as_the_model_does(tmp_path):
+    cells = [deep_png(np.full((8, 8, 3), 4095 - index), 2) for index in range(4)]
+    pool = pd.DataFrame({"image": cells, "source": "one"})
+    campaign = adc_gym.Campaign.init(tmp_path / "campaign", pool, classes=["no", "yes"], budget=4, model="none")
+    campaign.next(1, out=tmp_path / "batch.csv")
+    (copy,) = tmp_path.rglob("*.png")
+    with Image.open(copy) as image:
+        assert np.asarray(image).min() == 255
+
+
 def test_paths_start_at_the_table_and_the_model_takes_paths(tmp_path):
     write_images(tmp_path / "img")
     rows = [(f"img\\{label}\\{i}.png", label) for label in ("dark", "light") for i in range(10)]

@@ -82,6 +82,11 @@ def test_one_value_spelt_in_two_ways_is_one_value():
     assert adc_gym.run(task, "equal", budget=60).model.predict(new).tolist() == ["dog", "caf\u00e9"]
 
 
+def test_a_full_stop_or_full_width_letters_make_no_new_class():
+    labels = ["yes"] * 4 + ["no"] * 4 + ["Yes.", "\uff4e\uff4f"]
+    assert task_from_table(table(labels)).classes == ("no", "yes")
+
+
 def test_genotypes_keep_their_case():
     assert task_from_table(table(["AA", "Aa", "aa"])).classes == ("AA", "Aa", "aa")
 

@@ -6,13 +6,15 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 _WHOLE_NUMBER = re.compile(r"(?P<sign>-?)0*(?P<digits>\d+)([.,]0{1,2})?")
+_FULL_STOP = re.compile(r"(?<=[^\W\d_]{2})\.$")  # After a word.
+_FROM_FULL_WIDTH = {0xFF01 + place: ord("!") + place for place in range(94)}  # ASCII as East Asian keyboards type it.
 _LETTERS_OF_AN_ALPHABET = 5  # With so many letters in both cases, as in handwriting or chess, the case has a meaning.
 
 
 def spelling(text: str) -> str:
-    """What is left of a value without its capitals, its stray spaces and whatever a spreadsheet changes."""
-    folded = unicodedata.normalize("NFC", text.removeprefix("'").casefold())
-    plain = " ".join(folded.split())
+    """What is left of a value without its capitals, stray spaces, full stop and whatever a spreadsheet changes."""
+    folded = unicodedata.normalize("NFC", text.translate(_FROM_FULL_WIDTH).removeprefix("'").casefold())
+    plain = _FULL_STOP.sub("", " ".join(folded.split()))
     number = _WHOLE_NUMBER.fullmatch(plain)
     return number["sign"] + number["digits"] if number else plain
 

@@ -163,7 +163,7 @@ def _cells(pool: Pool, image: str | None) -> tuple[pd.DataFrame, list[bytes | No
     plain = [name for name, column in frame.items() if name != image and not _is_nested(column)]
     cells = frame[plain].astype("string[pyarrow]").fillna("")
     if image:
-        images = ImageColumn(pool.table, image)
+        images = ImageColumn(pool.table, image, pool.setup.encoder.get("levels"))
         images.check_files()
         for row in range(len(images)):
             source = images.source(row)

@@ -22,6 +22,7 @@ from adc_gym.campaign.io.replacing import OUR_ZIP, check_replaceable
 from adc_gym.campaign.items import Items, fetch
 from adc_gym.campaign.labels import skip_word
 from adc_gym.campaign.store import Store
+from adc_gym.data.deep_images import is_deep
 from adc_gym.data.images import ImageColumn
 from adc_gym.data.label_sets import list_text
 from adc_gym.errors import InputError, require_choice
@@ -107,7 +108,7 @@ def _write_cvat(setup: Setup, items: Items, file: Path) -> list[str]:
     with zipfile.ZipFile(file, "w") as archive:
         archive.comment = OUR_ZIP
         for row in range(len(items.ids)):
-            name, content = _image_file(items, row)
+            name, content = _image_file(setup, items, row)
             archive.writestr(name, content)
     return [f"In CVAT, make a task from it with the labels {', '.join(setup.classes)}, and export that as COCO 1.0"]
 
@@ -157,23 +158,24 @@ def _as_text(cells: pd.Series) -> str:
 
 
 def _share(store: Store, items: Items, row: int) -> Path:
-    name, content = _image_file(items, row)
+    name, content = _image_file(store.setup, items, row)
     path = (store.folder / SHARED).resolve() / label_studio.IMAGES / name
     path.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(path, content)
     return path
 
 
-def _image_file(items: Items, row: int) -> tuple[str, bytes]:
-    """A name that leads back to the id, and an image that every tool shows upright."""
+def _image_file(setup: Setup, items: Items, row: int) -> tuple[str, bytes]:
+    """A name that leads back to the id, and an image that every tool shows upright and in the right shades."""
     (column,) = items.table.frame.columns  # An image is the only input.
     id = items.ids[row]
     cell = items.table.frame[column].iloc[row]
-    one = ImageColumn(items.table.rows(np.array([row])), column)
+    one = ImageColumn(items.table.rows(np.array([row])), column, setup.encoder.get("levels"))
     with one.open(0) as image:
         kind = image.format
+        needs_scaling = bool(one.levels) and is_deep(image)
         upright = Image.Image.getexif(image).get(ExifTags.Base.Orientation, _UPRIGHT) == _UPRIGHT
-    if kind in _BROWSERS_SHOW and upright:
+    if kind in _BROWSERS_SHOW and upright and not needs_scaling:
         content = Path(cell).read_bytes() if isinstance(cell, str) else cell
     else:
         kind = "JPEG" if kind in ("JPEG", "MPO") else "PNG"
