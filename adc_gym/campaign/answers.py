@@ -7,8 +7,8 @@ from itertools import combinations, groupby
 from statistics import fmean
 from typing import Any
 
-from adc_gym.campaign.rows import AnswerRow
 from adc_gym.campaign.store import Store
+from adc_gym.campaign.store.rows import AnswerRow
 from adc_gym.data.boxes.box import Box
 
 _SAME_OBJECT = 0.5  # The overlap (intersection over union) from which two boxes of a class agree.

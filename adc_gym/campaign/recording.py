@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 from adc_gym.campaign.accounts import check_budget
 from adc_gym.campaign.answers import combined_label
 from adc_gym.campaign.labels import SKIP
-from adc_gym.campaign.rows import AnswerRow, StateRow
 from adc_gym.campaign.store import Store
+from adc_gym.campaign.store.rows import AnswerRow, StateRow
 from adc_gym.errors import InputError
 
 OUTCOMES = {

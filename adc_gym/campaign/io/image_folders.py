@@ -5,8 +5,8 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from adc_gym.campaign.rows import PartRow
 from adc_gym.campaign.store import Store
+from adc_gym.campaign.store.rows import PartRow
 from adc_gym.errors import InputError
 
 _NUM_DIGESTS = 5

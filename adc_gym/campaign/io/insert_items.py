@@ -18,8 +18,8 @@ from adc_gym.campaign.io.identify import identify, resaved_rows
 from adc_gym.campaign.io.read_pool import Pool
 from adc_gym.campaign.items import encode_rows
 from adc_gym.campaign.labels import SKIP
-from adc_gym.campaign.rows import ItemRow, PartRow
 from adc_gym.campaign.store import Store
+from adc_gym.campaign.store.rows import ItemRow, PartRow
 from adc_gym.data.cells import natural_order, to_days, to_numbers
 from adc_gym.data.images import ImageColumn
 from adc_gym.data.roles import check_source_count
