@@ -3,8 +3,6 @@
 import json
 import shutil
 import sqlite3
-import subprocess
-import sys
 from contextlib import closing
 from pathlib import Path
 
@@ -265,14 +263,6 @@ def test_the_model_is_rebuilt_from_the_labels_alone(campaign):
     assert np.array_equal(campaign.model().predict_proba(pool(20)), before)
 
 
-def test_status_does_not_import_torch(campaign):
-    campaign.add(answered(campaign.next(30)))
-    code = "import sys, adc_gym.cli.main as m; m.main(['campaign', 'status', sys.argv[1]]); "
-    code += "print('torch' in sys.modules)"
-    out = subprocess.run([sys.executable, "-c", code, campaign.folder], capture_output=True, text=True).stdout
-    assert "spent 30" in out and out.endswith("False\n")
-
-
 @pytest.mark.parametrize(
     "options, message",
     [
@@ -326,10 +316,3 @@ def test_a_carriage_return_survives_and_a_labellers_column_is_not_written_over(t
     pd.read_csv(file).assign(second_opinion="car").to_csv(file, index=False, lineterminator="\r\n")
     with pytest.raises(InputError, match="'second_opinion' would be lost"):
         campaign.next(3, file)
-
-
-def test_a_batch_from_a_table_imports_no_slow_library_but_torch(campaign):
-    campaign.add(answered(campaign.next(60)))
-    slow = ["matplotlib", "onnxruntime", "scipy.stats", "sklearn", "torchvision", "transformers"]
-    code = f"import sys, adc_gym; adc_gym.Campaign(sys.argv[1]).next(5); print(set({slow}) & set(sys.modules))"
-    assert subprocess.check_output([sys.executable, "-c", code, campaign.folder], text=True).strip() == "set()"

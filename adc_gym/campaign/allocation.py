@@ -23,11 +23,12 @@ _LEAST_SHARE = 1 / 3  # Of an equal split of what is out, for an agent that asks
 
 
 class Allocation(NamedTuple):
-    """For each source its number of items, and why it got that many."""
+    """For each source its number of items, and why it got that many. `agent` is the agent's state afterwards."""
 
     amounts: np.ndarray
     reasons: list[str]
     notes: list[str]
+    agent: dict[str, Any] | None
 
 
 def allocate(store: Store, all_estimates: Mapping[str, Any], count: int, device: str | None) -> Allocation:
@@ -59,11 +60,11 @@ def allocate(store: Store, all_estimates: Mapping[str, Any], count: int, device:
         amounts[source] = ledger.buy(np.array([source]), min(purchase_size, last - num_labels))[0]
         estimate = _awaiting(estimate, num_labels, amounts)
         num_labels += int(amounts.sum())
-    stored.save()
 
+    agent_state = stored.to_json()
     amounts = ledger.counts[0] - before
     notes = [f"The agent starts anew at each batch, since {stored.problem}"] if stored.problem else []
-    return Allocation(amounts, _reasons(stored.agent, setup.agent, accounts, estimates, amounts), notes)
+    return Allocation(amounts, _reasons(stored.agent, setup.agent, accounts, estimates, amounts), notes, agent_state)
 
 
 def _known(estimates: Sequence[Any]) -> Estimate:

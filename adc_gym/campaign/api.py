@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -20,6 +21,7 @@ from adc_gym.campaign.io.read_pool import ReadOptions, read_pool
 from adc_gym.campaign.io.read_tests import read_tests
 from adc_gym.campaign.io.write_batch import batch_writer
 from adc_gym.campaign.items import fetch
+from adc_gym.campaign.request import prepare_request, request
 from adc_gym.campaign.status import Status, is_behind, kept_estimates
 from adc_gym.campaign.store import Store, transaction
 from adc_gym.data.tables import Data, listed
@@ -231,8 +233,6 @@ class Campaign:
             recheck: How many of the labels most likely to be wrong go out again, besides the `count` new items.
             suggest: Whether items come with the model's answer. Those that measure the model get none.
         """
-        from adc_gym.campaign.request import request
-
         require_count("recheck", recheck, least=0)
         require_count("count", count, least=0 if recheck else 1)
         with batch_writer(out, format, suggest=suggest) as write, transaction(self.folder, write=True) as store:
@@ -240,6 +240,14 @@ class Campaign:
             notes = made.notes + write(store, made.items)
             table = batch_table(store, sorted(made.items), suggest=suggest)
         return Batch(made.batch, table, made.counts, made.reasons, notes)
+
+    def prepare_next(self) -> None:
+        """Plan a batch like the last one now, so that `next` in a later process need not import torch.
+
+        `adc campaign add` ends with this. It hands nothing out, and `next` gives the same batch with or without it.
+        """
+        with suppress(InputError, OSError), transaction(self.folder, write=True) as store:  # `next` will report them.
+            prepare_request(store, self._device)
 
     def rewrite(
         self, out: str | Path, batch: int | None = None, *, format: str | None = None, suggest: bool = False
@@ -377,17 +385,23 @@ class Campaign:
         try:
             with transaction(self.folder) as store:
                 behind = is_behind(store)
-                estimated = kept_estimates(store)
-            if not estimated:
-                from adc_gym.campaign.scoring import refresh
-
-                with transaction(self.folder, write=True) as store:
-                    refresh(store)
-            if behind:
-                self.train()
+            try:
+                if behind:
+                    self.train()
+            finally:
+                self._update_estimates()
         except Exception as error:
             return replace(receipt, training_error=str(error) or type(error).__name__)
         return receipt
+
+    def _update_estimates(self) -> None:
+        with transaction(self.folder) as store:
+            if kept_estimates(store):
+                return
+        from adc_gym.campaign.scoring import refresh
+
+        with transaction(self.folder, write=True) as store:
+            refresh(store)
 
 
 def _take_read_options(options: dict[str, Any], others: Sequence[str] = ()) -> ReadOptions:

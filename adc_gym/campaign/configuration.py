@@ -48,6 +48,10 @@ class Setup:
     encoder: dict[str, Any] = field(default_factory=dict)
 
     @property
+    def numeric_columns(self) -> list[str]:
+        return [name for name, kind in self.columns.items() if kind == "numeric"]
+
+    @property
     def image_column(self) -> str | None:
         return next((name for name, kind in self.columns.items() if kind == "image"), None)
 

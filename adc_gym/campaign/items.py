@@ -1,17 +1,21 @@
 """Reading items back from the campaign."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.json
 
 from adc_gym.campaign.io import image_folders
 from adc_gym.campaign.store import Store
 from adc_gym.data.tables import Table
+
+_BLOCK_BYTES = 2**22
 
 
 @dataclass(frozen=True)
@@ -39,7 +43,7 @@ def fetch(store: Store, numbers: Sequence[int], *, images: bool = True) -> Items
     for number, rows in found.groupby("part"):
         part = store.part(number)
         cells = decode_rows(rows["cells"], part.columns)
-        parsed = decode_rows(rows["parsed"], part.parsed_columns)
+        parsed = decode_rows(rows["parsed"], part.parsed_columns, setup.numeric_columns)
         inputs = pd.DataFrame({name: parsed[name] if name in parsed else cells[name] for name in setup.columns})
         if images and image:
             root = image_folders.find(store, number)
@@ -50,7 +54,7 @@ def fetch(store: Store, numbers: Sequence[int], *, images: bool = True) -> Items
 
     ids = found["id"].tolist()
     shown = _in_order(shown_by_part, list(setup.columns)).fillna("")
-    numeric = {name: float for name, kind in setup.columns.items() if kind == "numeric"}
+    numeric = dict.fromkeys(setup.numeric_columns, float)
     inputs = _in_order(inputs_by_part, list(setup.columns)).astype(numeric).set_axis(ids)
     return Items(ids, found["source"].to_numpy(int), shown, Table(inputs, "the campaign"))
 
@@ -81,9 +85,18 @@ def encode_rows(frame: pd.DataFrame) -> list[str]:
     return text.splitlines() if frame.size else ["{}"] * len(frame)
 
 
-def decode_rows(lines: pd.Series, names: list[str]) -> pd.DataFrame:
-    rows = json.loads(f"[{','.join(lines)}]")
-    return pd.DataFrame([list(row.values()) for row in rows], lines.index, names)
+def decode_rows(lines: pd.Series, names: list[str], numeric: Collection[str] = ()) -> pd.DataFrame:
+    """The columns hold text, apart from the `numeric` ones."""
+    if not names:
+        return pd.DataFrame(index=lines.index)
+    texts = lines.tolist()
+    types = {str(number): pa.float64() if name in numeric else pa.string() for number, name in enumerate(names)}
+    table = pyarrow.json.read_json(
+        pa.BufferReader("\n".join(texts).encode()),
+        pyarrow.json.ReadOptions(block_size=_BLOCK_BYTES + max(map(len, texts))),  # A line must fit in a block.
+        pyarrow.json.ParseOptions(pa.schema(types)),
+    )
+    return table.to_pandas().set_axis(names, axis=1).set_axis(lines.index)
 
 
 def labelled(store: Store) -> tuple[list[int], list[Any]]:

@@ -1,6 +1,7 @@
 """A campaign's agent, whose state lasts from one command to the next."""
 
 import base64
+from typing import Any
 
 from adc_gym.agents import Context, make_agent, start_agent
 from adc_gym.campaign.store import Store
@@ -32,7 +33,8 @@ class StoredAgent:
             self.problem = str(error) if isinstance(error, Unstorable) else f"loading its state raised {error!r}"
             self._start(context)
 
-    def save(self) -> None:
+    def to_json(self) -> dict[str, Any] | None:
+        """For the fact `agent`. None if its state cannot be kept."""
         try:
             state = save_object(self.agent)
             if not self.problem and not keeps_its_own_state(self.agent):
@@ -41,9 +43,8 @@ class StoredAgent:
             text = base64.b64encode(to_bytes(state)).decode()
         except Unstorable as error:
             self.problem = str(error)
-            self._store.set_fact("agent", None)
-        else:
-            self._store.set_fact("agent", {"identity": self._identity, "state": text})
+            return None
+        return {"identity": self._identity, "state": text}
 
     def _start(self, context: Context) -> None:
         self.agent = make_agent(self._store.setup.agent)

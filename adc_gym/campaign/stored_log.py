@@ -1,9 +1,8 @@
 """The campaign's prediction log. Outputs are stored when a batch goes out, and count once its labels are back."""
 
 import base64
-import io
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +12,7 @@ from torch import Tensor
 
 from adc_gym.campaign.configuration import UNDECIDED, Setup
 from adc_gym.campaign.store import Store
+from adc_gym.campaign.stored_outputs import stacked
 from adc_gym.core.prediction_log import Predictions
 from adc_gym.core.storage import from_bytes, to_bytes
 from adc_gym.data.boxes.box import Box, BoxRows
@@ -68,14 +68,6 @@ def label_rows(setup: Setup, labels: Sequence[Any]) -> Any:
     return np.array([codes[name] for name in labels], np.int64)
 
 
-def keep_outputs(store: Store, items: Iterable[int], outputs: Tensor, model_labels: int, origin: str) -> None:
-    """Items scored at one number of `model_labels` make one batch of the log."""
-    for item, row in zip(items, outputs.cpu().numpy(), strict=True):
-        buffer = io.BytesIO()
-        np.save(buffer, row)
-        store.set_outputs(int(item), model_labels, origin, buffer.getvalue())
-
-
 def read_log(store: Store) -> StoredLog:
     """It is read anew each time, since labels come late and may be corrected."""
     setup = store.setup
@@ -109,8 +101,7 @@ def _own_losses(losses: Tensor) -> Objective:
 
 
 def _outputs(setup: Setup, blobs: Sequence[bytes]) -> Tensor:
-    rows = [torch.from_numpy(np.load(io.BytesIO(blob), allow_pickle=False)) for blob in blobs]
-    return torch.cat([for_all_classes(setup, row[None]) for row in rows])
+    return torch.cat([for_all_classes(setup, torch.from_numpy(rows)) for rows in stacked(blobs)])
 
 
 def for_all_classes(setup: Setup, outputs: Tensor) -> Tensor:
@@ -122,7 +113,8 @@ def for_all_classes(setup: Setup, outputs: Tensor) -> Tensor:
     if setup.kind != "classification":
         return outputs
     logits = as_logits(outputs)
-    return F.pad(logits, (0, len(setup.classes) - logits.shape[1]), value=float(logits.min()) - _NO_CHANCE)
+    no_chance = logits.amin(1, keepdim=True) - _NO_CHANCE
+    return torch.cat([logits, no_chance.expand(-1, len(setup.classes) - logits.shape[1])], dim=1)
 
 
 def keep_left_out(store: Store, left_out: Predictions | None) -> None:

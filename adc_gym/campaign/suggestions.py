@@ -1,12 +1,12 @@
 """The model's answers to items that are out, as a starting point for labellers. They never count as labels."""
 
-import io
 from typing import Any
 
 import numpy as np
 
 from adc_gym.campaign.configuration import Setup
 from adc_gym.campaign.store import Store
+from adc_gym.campaign.stored_outputs import from_npy
 from adc_gym.data.boxes.box import CLASS, CORNERS, PADDING, SCORE, Box
 
 _SIGNIFICANT_DIGITS = 6
@@ -15,10 +15,7 @@ _SIGNIFICANT_DIGITS = 6
 def suggestions(store: Store) -> dict[int, Any]:
     """By item, in the form of labels. Items that measure the model get none, since labellers tend to agree with one."""
     setup = store.setup
-    return {
-        item: _label(setup, np.load(io.BytesIO(outputs), allow_pickle=False))
-        for item, outputs in store.outputs_to_suggest().items()
-    }
+    return {item: _label(setup, from_npy(outputs)) for item, outputs in store.outputs_to_suggest().items()}
 
 
 def _label(setup: Setup, outputs: np.ndarray) -> Any:

@@ -13,7 +13,8 @@ from adc_gym.campaign.configuration import UNDECIDED, Setup
 from adc_gym.campaign.items import Items, at_hand, fetch, labelled
 from adc_gym.campaign.measuring import Measurer
 from adc_gym.campaign.store import Store, transaction
-from adc_gym.campaign.stored_log import keep_outputs, label_rows, objective_of, read_log
+from adc_gym.campaign.stored_log import label_rows, objective_of, read_log
+from adc_gym.campaign.stored_outputs import Outputs
 from adc_gym.core.arrivals import window_size
 from adc_gym.core.collection import Collection
 from adc_gym.core.randomness import PrivateRandomness
@@ -156,7 +157,7 @@ def train(folder: Path, device: str | None) -> None:
         if revision < (store.fact("model") or {}).get("revision", 0):
             return  # Another command has meanwhile trained on more.
         if halves is not None:
-            keep_outputs(store, job.numbers, halves, num_labels // 2, "halves")
+            Outputs(job.numbers, halves.numpy(), num_labels // 2, "halves").keep(store)
         measurement.keep(store)
         store.set_model_files(model_files(job.task, learner))
         store.set_fact("model", {"revision": revision, "labels": num_labels, "name": setup.model})

@@ -48,7 +48,7 @@ def add_commands(commands: Any) -> None:
     parser.add_argument("--scores", help="from your own trainer: item_id, and loss or a probability per class")
     parser.add_argument("--suggest", action="store_true", help=_SUGGEST)
 
-    parser = step("add", "record labels, then train", lambda c, given: c.add(**given), trains=True)
+    parser = step("add", "record labels, then train", _add, trains=True)
     parser.add_argument("data", metavar="FILE", help="the table filled in, Label Studio's JSON export, or COCO")
     parser.add_argument("--accept-empty", action="store_true", help="images that COCO lists without boxes have none")
     parser.add_argument("--revert", action="store_true", help="let these labels overrule all other answers")
@@ -125,6 +125,13 @@ def _run(action: Any, arguments: argparse.Namespace) -> int:
         print(f"adc: the labels are saved, but training failed: {' '.join(error.split())}", file=sys.stderr)
         return 1
     return 0
+
+
+def _add(campaign: Any, given: dict[str, Any]) -> Any:
+    receipt = campaign.add(**given)
+    if given["train"]:
+        campaign.prepare_next()
+    return receipt
 
 
 def _status(campaign: Any, given: dict[str, Any]) -> Any:

@@ -92,7 +92,7 @@ def resaved_rows(
     }
     if not candidates:
         return {}
-    as_stored = decode_rows(pd.Series(encode_rows(parsed)), list(parsed))
+    as_stored = decode_rows(pd.Series(encode_rows(parsed)), list(parsed), store.setup.numeric_columns)
     rows = comparable(cells, as_stored, pool.sources, ids)[~is_known]
     numbers = list(candidates)
     pairs = same_rows(rows, (stored(numbers[at : at + _ROWS_AT_ONCE]) for at in range(0, len(numbers), _ROWS_AT_ONCE)))

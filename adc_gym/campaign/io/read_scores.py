@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from adc_gym.campaign.store import Store
-from adc_gym.campaign.stored_log import keep_outputs
+from adc_gym.campaign.stored_outputs import Outputs
 from adc_gym.data.cells import to_numbers, to_text
 from adc_gym.data.tables import Data, Table, listed, read_table
 from adc_gym.errors import InputError
@@ -24,10 +24,11 @@ class OwnProbabilities:
     numbers: pd.Index
     probabilities: Tensor
 
-    def keep(self, store: Store, items: np.ndarray) -> None:
+    def outputs_of(self, items: np.ndarray, model_labels: int) -> Outputs:
+        """The logits of those of the items that have probabilities."""
         rows = self.numbers.get_indexer(items)
         logits = self.probabilities[rows[rows >= 0]].clamp(min=_LEAST_PROBABILITY).log()
-        keep_outputs(store, items[rows >= 0], logits, store.num_labels, "yours")
+        return Outputs(items[rows >= 0].tolist(), logits.numpy(), model_labels, "yours")
 
 
 def read_scores(store: Store, data: Data) -> tuple[OwnProbabilities | None, list[str]]:
@@ -57,7 +58,7 @@ def read_scores(store: Store, data: Data) -> tuple[OwnProbabilities | None, list
     notes = []
     if not has_losses:
         measuring = labelled if only_labelled else pending
-        predictions.keep(store, numbers[filled & measuring])
+        predictions.outputs_of(numbers[filled & measuring], store.num_labels).keep(store)
         num_labelled = labelled[filled].sum()
         if num_labelled and not only_labelled:
             notes.append(

@@ -73,6 +73,9 @@ def _addition(store: Store, path: Path, items: list[int]) -> str | None:
 
 
 def _is_unchanged(column: pd.Series, written: pd.Series, *, is_image: bool) -> np.ndarray:
+    is_same = (to_text(column).fillna("").array == to_text(written).fillna("").array).to_numpy(bool)
+    if is_same.all():
+        return is_same
     in_a_workbook = written.map(lambda text: printable(text)[:MAX_CELL_CHARACTERS])
     is_same = same_cells(column, written) | same_cells(column, in_a_workbook)
     if is_image:  # A batch has the whole path, which changes when the images move.

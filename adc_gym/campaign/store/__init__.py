@@ -22,11 +22,16 @@ _CACHE_KIBIBYTES = 200_000
 
 
 class Store(Schema, PoolTables, LabelTables, ModelTables):
-    """One transaction on a campaign. Items and sources go by their numbers, labels are JSON, money is in millionths."""
+    """One transaction on a campaign. Items and sources go by their numbers, labels are JSON, money is in millionths.
+
+    Attributes:
+        prepared_plan: In a transaction that writes, what the one before left with `keep_plan`.
+    """
 
     def __init__(self, folder: Path, connection: sqlite3.Connection) -> None:
         super().__init__(connection)
         self.folder = folder
+        self.prepared_plan: dict[str, Any] | None = None
 
     # Facts
 
@@ -36,6 +41,14 @@ class Store(Schema, PoolTables, LabelTables, ModelTables):
 
     def set_fact(self, name: str, value: Any) -> None:
         self._execute("REPLACE INTO facts VALUES (?, ?)", (name, json.dumps(value)))
+
+    def keep_plan(self, plan: dict[str, Any]) -> None:
+        self.set_fact("prepared plan", plan)
+
+    def take_plan(self) -> None:
+        """Any change may outdate a prepared plan, so every writer takes it out of the file."""
+        self.prepared_plan = self.fact("prepared plan")
+        self._execute("DELETE FROM facts WHERE name = 'prepared plan'")
 
     @property
     def setup(self) -> Setup:
@@ -90,6 +103,8 @@ def transaction(folder: Path, *, write: bool = False, create: bool = False) -> I
             _check_format(store, create)
             if store.stored_format() < FORMAT:  # Only a command that changes the campaign changes its file.
                 store.migrate("main" if write else "temp")
+            if write:
+                store.take_plan()
             yield store
             connection.execute("COMMIT")
     except sqlite3.Error as error:
