@@ -57,6 +57,7 @@ class Evidence:
         halves: What models of half its labels say about the other half.
         left_out: What it would say of each item without that item's label, if the learner can tell.
         test: What it says about items that it never learns.
+        is_cross_validated: Whether nothing was tuned on `left_out`. Then `log` and `halves` would only mislead.
     """
 
     num_labels: int
@@ -65,11 +66,13 @@ class Evidence:
     halves: Predictions | None = None
     left_out: Predictions | None = None
     test: Predictions | None = None
+    is_cross_validated: bool = False
 
     def rows(self) -> Rows | None:
         """The best row of an item comes last. None if no labelled item was scored."""
         recent = [batch for batch in self.log if self._age(batch) <= _MOST_AGE] or self.log[-1:]
-        kinds = (*recent, self.halves, self.left_out, self.test)
+        weaker = [] if self.left_out and self.is_cross_validated else [*recent, self.halves]
+        kinds = (*weaker, self.left_out, self.test)
         batches = [batch for batch in kinds if batch is not None and len(batch.items)]
         if not batches:
             return None
@@ -105,7 +108,7 @@ class Evidence:
         That fades fast as the labels grow.
         """
         if batch is self.left_out:
-            return 0
+            return 1 if self.is_cross_validated else 0
         return 1 if batch is self.halves else float(np.exp(_OVERFIT_POWER * self._age(batch)))
 
     def _age(self, batch: Predictions) -> float:

@@ -73,4 +73,5 @@ def _evidence(episodes: Episodes, pool: PoolView, pool_sources: np.ndarray) -> E
         labels = collection.take(torch.from_numpy(positions[trained]).to(learner.device))[1]
         random = episodes.are_random(places[trained])
         left_out = Predictions(len(collection), positions[trained], sources[trained], outputs, labels, random)
-    return Evidence(len(collection), sample, episodes.evidence.log.batches, left_out=left_out)
+    log = episodes.evidence.log.batches
+    return Evidence(len(collection), sample, log, left_out=left_out, is_cross_validated=learner.cross_validates)

@@ -175,6 +175,11 @@ class Learner(Predictor):
         """How many of the collected items it has learnt from."""
         return len(self.collection)
 
+    @property
+    def cross_validates(self) -> bool:
+        """Whether `leave_one_out` comes from fits that knew nothing of the item, not even through their settings."""
+        return False
+
     def leave_one_out(self) -> Tensor | None:
         """For a learner that can tell cheaply: its outputs for each of the `training_items`, without that label."""
         return None

@@ -1,5 +1,6 @@
 """Any scikit-learn estimator as a learner."""
 
+import copy
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -19,6 +20,8 @@ from adc_gym.tasks.multi_label import MultiLabel, class_shares, rarity_offsets
 
 _LEAST_PROBABILITY = 1e-6
 _SEED_RANGE = 2**32
+_NUM_FOLDS = 10
+_MOST_CROSS_VALIDATED = 500
 
 
 class EstimatorLearner(RefittingLearner):
@@ -46,6 +49,26 @@ class EstimatorLearner(RefittingLearner):
 
     def features(self, inputs: Tensor) -> Tensor:
         return torch.from_numpy(_as_rows(inputs)).nan_to_num().to(self.device)
+
+    @property
+    def cross_validates(self) -> bool:
+        return True
+
+    def leave_one_out(self) -> Tensor | None:
+        """By cross-validation, while the labels are so few that a model of half of them would be far weaker."""
+        if self.num_fitted != len(self.collection) or not _NUM_FOLDS <= len(self._labels) <= _MOST_CROSS_VALIDATED:
+            return None
+        order = self._labels.reshape(len(self._labels), -1)[:, 0].argsort(stable=True)  # Folds share out each class.
+        folds = [order[start::_NUM_FOLDS] for start in range(_NUM_FOLDS)]
+        outputs = []
+        for rows in folds:
+            others = order[~torch.isin(order, rows)].sort().values
+            without = copy.copy(self)
+            without._inputs = self._inputs[others]
+            without._labels = self._labels[others]
+            without._fit()
+            outputs.append(without.predict(self._inputs[rows]))
+        return torch.cat(outputs).cpu()[torch.cat(folds).argsort()]
 
     def state_dict(self) -> dict[str, Any]:
         names = ("_inputs", "_labels", "seed", "num_fitted", "_updates_passed", "_fitted_at")
