@@ -316,3 +316,12 @@ def test_a_carriage_return_survives_and_a_labellers_column_is_not_written_over(t
     pd.read_csv(file).assign(second_opinion="car").to_csv(file, index=False, lineterminator="\r\n")
     with pytest.raises(InputError, match="'second_opinion' would be lost"):
         campaign.next(3, file)
+
+
+@pytest.mark.parametrize("command", ["campaign init c --budget 99 --model none", "run"])
+@pytest.mark.parametrize("others, options", [(["effect"], ""), (["a", "b"], "--metric recall:null"), ([], "")])
+def test_an_error_that_follows_from_a_guessed_mark_says_how_to_undo_the_guess(adc, command, others, options):
+    labels = np.resize(["null", *others], 60)
+    pd.DataFrame({"x": np.arange(60) % 7, "source": "only", "label": labels}).to_csv("pool.csv", index=False)
+    code, _, error = adc(command, "--data pool.csv", options)
+    assert code == 2 and "'null'; if it is one, pass --missing-label ''" in error

@@ -103,7 +103,8 @@ def test_your_test_items_give_the_scores_and_do_not_steer(tmp_path):
     easy, hard = campaign.status().sources
     assert (hard["origin"], hard["items"]) == ("test", 100)
     assert hard["score"] == pytest.approx(accuracies(campaign, tests)["hard"])
-    assert (easy["origin"], easy["items"]) == ("estimate", 35)
+    assert (easy["origin"], easy["items"]) == ("estimate", 30)
+    assert "30 labels and 5 test items" in str(campaign.status())
     assert campaign.next(40).reasons == misled.next(40).reasons
 
 
@@ -143,3 +144,57 @@ def test_the_report_answers_the_questions_in_order(campaign, tmp_path):
 
     start(tmp_path / "new", target=0.9, model="none").report(tmp_path / "new.html")
     assert "Nothing has been measured yet" in (tmp_path / "new.html").read_text()
+
+
+def rare_class(size, share, num_columns=5):
+    """The class `bus` is rare, and plain to see in the first column."""
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.normal(size=(size, num_columns))).add_prefix("x")
+    is_bus = rng.random(size) < share
+    frame["x0"] += 4 * is_bus
+    return frame.assign(camera="only", truth=np.where(is_bus, "bus", "car"))
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")  # A class of one item has no variance.
+def test_an_estimator_is_not_judged_by_models_of_half_its_few_labels(tmp_path):
+    items = rare_class(1500, 0.2, num_columns=20)
+    campaign = start(tmp_path, items[:500], model="sklearn.naive_bayes:GaussianNB", metric="recall:bus")
+    campaign.add(answered(campaign.next(60)))
+    true = (campaign.model().predict(items[500:].query("truth == 'bus'")) == "bus").mean()
+    (source,) = campaign.status().sources
+    assert source["low"] < true < source["high"] and source["score"] == pytest.approx(true, abs=0.15)
+
+
+@pytest.mark.parametrize("metric, true", [("balanced-accuracy", 0.5), ("macro-f1", 0.5), ("auc", 0.5)])
+def test_a_class_that_no_label_has_shown_still_counts(tmp_path, metric, true):
+    items = rare_class(400, 0.02)
+    is_labelled = (items["truth"] == "car") & (items.index < 70)
+    campaign = start(tmp_path, items.assign(label=items["truth"].where(is_labelled)), metric=metric, target=0.9)
+    status = campaign.status()
+    assert (
+        status.sources[0]["score"] == pytest.approx(true, abs=0.05)
+        and "all labels so far are of one" in status.reason.lower()
+    )
+
+
+def test_test_items_measure_your_own_model(adc):
+    tests = pool(100, seed=1)
+    campaign = start("c", model="none", test_data=tests.assign(label=tests["truth"]))
+    campaign.add(answered(campaign.next(20)))
+    assert "adc campaign score" in str(campaign.status())
+    items = campaign.items()
+    says_car = items["length"].astype(float) > 0
+    probabilities = items[["item_id"]].assign(car=0.1 + 0.8 * says_car, bus=0.9 - 0.8 * says_car)
+    is_right = (says_car == (items["truth"] == "car"))[items["state"] == "test"]
+    expected = is_right.groupby(items["source"]).mean().tolist()
+
+    def scores():
+        assert {source["origin"] for source in campaign.status().sources} == {"test"}
+        return [source["score"] for source in campaign.status().sources]
+
+    assert campaign.next(20, scores=probabilities).counts == {"easy": 10, "hard": 10}
+    assert scores() == pytest.approx(expected)
+    items[items["state"] == "test"][["item_id"]].assign(loss=1.0 - is_right).to_csv("losses.csv")
+    code, out, _ = adc("campaign score c losses.csv")
+    assert code == 0 and "Measured your model on 100 test items" in out and campaign.status().metric == "your loss"
+    assert scores() == pytest.approx([1 - each for each in expected])

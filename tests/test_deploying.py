@@ -17,7 +17,9 @@ from adc_gym import Campaign, InputError
 from adc_gym.data.image_backbones import ImageBackbone
 from adc_gym.data.images import ImageColumn
 from adc_gym.data.tables import Table
+from adc_gym.learners import saved
 from adc_gym.learners.deploy import onnx_file
+from adc_gym.learners.deploy.onnx_file import OnnxExport
 from adc_gym.learners.deploy.pixels import BackboneFeatures
 
 
@@ -132,6 +134,12 @@ def test_backbones_that_crop_see_the_same_pixels(tmp_path, untrained_timm, name)
         expected = (backbone.load()._prepare(column, 0) * features.spread + features.mean) * 255
         found = features.resize(torch.from_numpy(np.array(image)).permute(2, 0, 1)[None])[0]
         assert (found - expected).abs().max() < 2.1 and (found - expected).abs().mean() < 0.3
+
+
+def test_a_campaigns_export_says_what_it_wrote_and_checked(adc, table_campaign, monkeypatch):
+    monkeypatch.setattr(saved, "export_onnx", lambda model, path, *_: OnnxExport(path, "rows", "classes", 8, 1e-6))
+    out = adc("campaign export", table_campaign.folder, "--onnx model.onnx --labels labels.csv")[1]
+    assert "Wrote labels.csv" in out and "differs from the model by at most 1e-06 on 8 items" in out
 
 
 def test_an_onnx_file_that_differs_or_cannot_be_made_is_refused(tmp_path, table_campaign, monkeypatch):

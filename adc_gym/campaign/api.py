@@ -1,81 +1,31 @@
 """`Campaign`: what the command line does, as one method each. Every call stands alone, so nothing need stay running."""
 
-import json
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from adc_gym.campaign import configuration, recording
+from adc_gym.campaign import recording
 from adc_gym.campaign.accounts import check_budget, set_prices
 from adc_gym.campaign.answers import agreement
-from adc_gym.campaign.configuration import Setup
+from adc_gym.campaign.changes import change_settings
 from adc_gym.campaign.io import exports, image_folders, report
-from adc_gym.campaign.io.insert_items import insert_items, insert_tests
 from adc_gym.campaign.io.item_tables import batch_table
 from adc_gym.campaign.io.read_labels import LabelReader
-from adc_gym.campaign.io.read_pool import ReadOptions, read_pool
-from adc_gym.campaign.io.read_tests import read_tests
 from adc_gym.campaign.io.write_batch import batch_writer
-from adc_gym.campaign.items import fetch
-from adc_gym.campaign.request import prepare_request, request
+from adc_gym.campaign.receipts import Batch, Receipt
+from adc_gym.campaign.request import prepare_request, record_scores, request
 from adc_gym.campaign.status import Status, is_behind, kept_estimates
-from adc_gym.campaign.store import Store, transaction
-from adc_gym.data.tables import Data, listed
+from adc_gym.campaign.store import transaction
+from adc_gym.data.tables import Data
 from adc_gym.errors import InputError, require_choice, require_count
 from adc_gym.files import write_atomically
-from adc_gym.money import to_amount
 
 if TYPE_CHECKING:
     from adc_gym.learners.saved import TrainedModel
-
-_SAMPLE_PER_SOURCE = 100
-_INHERITED = ("label_column", "source_column", "split_column", "missing_label", "id_column", "source_pattern")
-
-
-@dataclass(frozen=True, repr=False)
-class Receipt:
-    """What a call changed. Printing it gives the notes.
-
-    Attributes:
-        counts: For `add`, how many answers were `labelled`, `corrected`, `skipped`, `known`, `outdated` and `blank`,
-            and how many `confirmed` a label or were `outvoted`.
-        training_error: Why the model could not be trained. The labels are kept all the same.
-    """
-
-    notes: list[str]
-    counts: dict[str, int] = field(default_factory=dict)
-    training_error: str | None = None
-
-    def __repr__(self) -> str:
-        return "\n".join(self.notes)
-
-
-@dataclass(frozen=True, repr=False)
-class Batch:
-    """Items that are out for labelling. Printing it says how many come from each source, and why.
-
-    Attributes:
-        number: The batch's number, counted from 1.
-        items: A row per item, with an empty column `label`. Fill that in and give the table to `Campaign.add`.
-        counts: The number of items from each source.
-        reasons: Why each source got that many.
-        notes: Remarks, such as the files that were written.
-    """
-
-    number: int
-    items: pd.DataFrame
-    counts: dict[str, int]
-    reasons: dict[str, str]
-    notes: list[str]
-
-    def __repr__(self) -> str:
-        width = max(map(len, self.counts), default=0)
-        lines = [f"  {name:{width}} {count:5}  {self.reasons[name]}" for name, count in self.counts.items()]
-        return "\n".join([f"Batch {self.number}: {len(self.items)} items", *lines, *self.notes])
 
 
 def _check_device(device: str | None) -> None:
@@ -132,88 +82,45 @@ class Campaign:
             **options: `classes`, `agent`, `picker`, `model`, `metric`, `target`, `updates`, and those of `ReadOptions`.
         """
         _check_device(device)
-        from adc_gym.campaign.encoding import shrinking_notes, with_defaults, with_encoder
-
         require_count("seed", seed, least=0)
         if kind is not None:
             require_choice("kind", kind, ["classification", "multi-label", "regression", "detection"])
-        reading = _take_read_options(options, ["classes", "agent", "picker", "model", "metric", "target", "updates"])
-        inherited = {name: getattr(reading, name) for name in _INHERITED}
-        setup = configuration.with_changes(
-            Setup(kind or "", [], 0, seed=seed, reading=inherited), budget=budget, **options
+        from adc_gym.campaign import intake
+
+        notes = intake.start(
+            Path(folder).expanduser(),
+            data,
+            options | {"budget": budget},
+            test_data=test_data,
+            kind=kind,
+            prices=prices or {},
+            image_size=image_size,
+            seed=seed,
+            device=device,
         )
-        pool = read_pool(data, setup, reading, Path(folder).expanduser())
-        tests = None
-        if test_data is not None:
-            is_decided = pool.setup.classes or pool.setup.kind != "classification"
-            so_far = pool.setup if is_decided else replace(pool.setup, kind=setup.kind)
-            tests = read_tests(test_data, so_far, reading, frozenset(pool.sources), Path(folder).expanduser())
-            pool = replace(pool, setup=tests.setup)
-        configuration.check_classes(pool.setup)
-        configuration.check_target(pool.setup)
-        pool = with_encoder(pool, image_size)
-        pool = replace(pool, setup=with_defaults(pool.setup, pool.table, options.get("picker"), image_size, device))
-        with transaction(Path(folder).expanduser(), create=True) as store:
-            setup = pool.setup
-            store.setup = setup
-            store.record("started", json.dumps({"budget": to_amount(setup.budget), "classes": setup.classes}))
-            notes = insert_items(store, pool, reading.id_column, prices or {})
-            if tests:
-                notes += insert_tests(store, tests, reading.id_column)
-            _check_learning(store)
         campaign = cls(folder, device=device)
-        inputs = ", ".join(f"{name} ({kind})" for name, kind in setup.columns.items())
-        classes = f" of {listed(setup.classes, 12)}" if setup.classes else ""
-        heading = f"{setup.kind.capitalize()}{classes} from {inputs}"
-        campaign.started = campaign._update_model(Receipt([heading, *shrinking_notes(pool), *notes]))
+        campaign.started = campaign._update_model(Receipt(notes))
         return campaign
 
     def extend(self, data: Data, *, prices: Mapping[Any, float] | None = None, **options: Any) -> Receipt:
         """Add items, and with them perhaps sources and labels. Items that are there already are passed over."""
-        from adc_gym.campaign.encoding import with_encoder
+        from adc_gym.campaign import intake
 
         with transaction(self.folder, write=True) as store:
-            given = {name: value for name, value in options.items() if value is not None}
-            reading = _take_read_options(store.setup.reading | given)
-            pool = read_pool(data, store.setup, reading, self.folder)
-            pool = with_encoder(pool, image_size=None)
-            store.setup = pool.setup
-            notes = insert_items(store, pool, reading.id_column, prices or {})
+            notes = intake.extend(store, data, options, prices or {})
         return self._update_model(Receipt(notes))
 
     def set(
         self, *, prices: Mapping[Any, float] | None = None, images: str | Path | None = None, **changes: Any
     ) -> Receipt:
         """Change the settings that `init` takes and the `prices`, add `classes`, or say where the `images` are."""
-        from adc_gym.campaign.encoding import for_model
-
         with transaction(self.folder, write=True) as store:
             if images is not None:
                 image_folders.relocate(store, Path(images).expanduser())
-            old = store.setup
-            new = configuration.with_changes(old, **changes)
-            if new.model != old.model:
-                new = for_model(new, fetch(store, store.first_items(_SAMPLE_PER_SOURCE)).table, None, self._device)
-            if new.model == "none" and not changes.get("picker") and new.picker == "diverse":
-                new = replace(new, picker="random")  # Your own trainer gives no features.
-            store.setup = new
-            configuration.check_classes(new)
-            configuration.check_target(new)
+            is_outdated = change_settings(store, changes, self._device)
             set_prices(store, prices or {})
-            if changes.get("agent"):
-                store.set_fact("agent", None)
-            if changes.get("agent") or changes.get("metric") or new.target != old.target:
-                store.set_fact("estimates", None)
-            retrain = any(
-                getattr(old, name) != getattr(new, name) for name in ("classes", "model", "metric", "updates")
-            )
-            if new != old:
-                given = {name: value for name, value in changes.items() if value is not None}
-                store.record("changed training" if retrain else "changed settings", str(given))
-            if retrain or new.picker != old.picker:
-                _check_learning(store)
             check_budget(store)
-        return self._update_model(Receipt([])) if retrain or new.target != old.target else Receipt([])
+        return self._update_model(Receipt([])) if is_outdated else Receipt([])
 
     def next(
         self,
@@ -281,6 +188,15 @@ class Campaign:
         receipt = Receipt(notes, {name: counts[name] for name in recording.OUTCOMES})
         return self._update_model(receipt) if train else receipt
 
+    def score(self, scores: Data) -> Receipt:
+        """Measure your own model, without starting a batch.
+
+        Args:
+            scores: As for `next`. Test items and labelled items that your model has not trained on measure it.
+        """
+        with transaction(self.folder, write=True) as store:
+            return Receipt(record_scores(store, scores))
+
     def skip(self, ids: Sequence[str]) -> Receipt:
         """Never ask for these items or train on them, say because their images are damaged. Any label stays."""
         with transaction(self.folder, write=True) as store:
@@ -343,25 +259,26 @@ class Campaign:
 
     def export(
         self, what: str | None = None, out: str | Path | None = None, *, format: str = "coco", **outs: str | Path | None
-    ) -> None:
+    ) -> Receipt:
         """Write `labels`, `items` or `history` to a .csv, the `model` or boxed `labels` to a folder, or `onnx`.
 
         `export("labels", "labels.csv")` and `export(labels="labels.csv")` are the same.
         """
         if what is not None and out is None:
             raise InputError(f"say where to write the {what}")
-        wanted = {name: Path(path).expanduser() for name, path in (outs | {what or "": out}).items() if path}
+        if what is not None:
+            outs[what] = out
+        wanted = {name: Path(path).expanduser() for name, path in outs.items() if path}
         if not wanted:
             raise InputError("say what to export: --labels, --model, --onnx, --items or --history")
         for name in wanted:
             require_choice("export", name, ["labels", "items", "history", "model", "onnx"])
-        for name, path in wanted.items():
-            self._export(name, path, format)
+        return Receipt([self._export(name, path, format) for name, path in wanted.items()])
 
-    def _export(self, what: str, path: Path, format: str) -> None:
+    def _export(self, what: str, path: Path, format: str) -> str:
+        """Returns what to tell the user."""
         if what == "onnx":
-            self.model().export_onnx(path)
-            return
+            return str(self.model().export_onnx(path))
         if what == "model":
             self._catch_up()
         with transaction(self.folder) as store:
@@ -373,6 +290,7 @@ class Campaign:
                 exports.export_labelled_images(store, path, format)
             else:
                 raise InputError(f"{path} must end in .csv")
+        return f"Wrote {path}"
 
     def _catch_up(self) -> None:
         with transaction(self.folder) as store:
@@ -402,17 +320,3 @@ class Campaign:
 
         with transaction(self.folder, write=True) as store:
             refresh(store)
-
-
-def _take_read_options(options: dict[str, Any], others: Sequence[str] = ()) -> ReadOptions:
-    names = [each.name for each in fields(ReadOptions)]
-    for name in options:
-        require_choice("option", name, [*names, *others])
-    return ReadOptions(**{name: options.pop(name) for name in names if name in options})
-
-
-def _check_learning(store: Store) -> None:
-    """Try the model and the picker on two items now, and not when the first labels have been paid for."""
-    from adc_gym.campaign.training import rehearse
-
-    rehearse(store)

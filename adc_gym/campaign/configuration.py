@@ -94,12 +94,10 @@ def with_changes(
     return replace(setup, classes=names, budget=money, updates=updates or setup.updates, **named)
 
 
-def check_target(setup: Setup) -> None:
+def check(setup: Setup) -> None:
+    """Raise unless the classes and the target suit the kind of task."""
     if setup.kind != "regression" and setup.target is not None and setup.target > 1:
         raise InputError(f"scores lie between 0 and 1, so the target cannot be {setup.target:g}; write 90% as 0.9")
-
-
-def check_classes(setup: Setup) -> None:
     least = _LEAST_CLASSES[setup.kind]
     if not least and setup.classes:
         raise InputError("regression has no classes")

@@ -1,4 +1,4 @@
-"""Measuring a model that has just been trained, while it is at hand. The scores are kept, and make the history."""
+"""Measuring a model that has just been trained, while it is at hand."""
 
 import json
 from collections.abc import Sequence
@@ -9,21 +9,18 @@ import numpy as np
 from torch import Tensor
 
 from adc_gym.campaign.configuration import Setup
+from adc_gym.campaign.histories import Point, as_point, keep_scores
 from adc_gym.campaign.items import at_hand, fetch
 from adc_gym.campaign.store import Store
-from adc_gym.campaign.stored_log import StoredLog, for_all_classes, keep_left_out, label_rows, objective_of, read_log
+from adc_gym.campaign.stored_log import StoredLog, for_all_classes, keep_left_out, label_rows, read_log
 from adc_gym.core.prediction_log import Predictions
 from adc_gym.data.split import Split
 from adc_gym.estimates.current import can_estimate, current_scores
 from adc_gym.estimates.evidence import Evidence, PoolSample, sample_rows
-from adc_gym.estimates.intervals import ENOUGH_ITEMS, Score, measured_score
+from adc_gym.estimates.intervals import ENOUGH_ITEMS, Score, score_on_tests
 from adc_gym.learners.base import Learner
 from adc_gym.learners.reading import candidates_of
 from adc_gym.tasks.task import Task
-
-_GROWTH_BETWEEN_POINTS = 1.15
-
-Point = dict[str, Any]  # The fields of `Score`, with `model_labels` and `origin`.
 
 
 class Measurement(NamedTuple):
@@ -41,38 +38,8 @@ class Measurement(NamedTuple):
     left_out: Predictions | None
 
     def keep(self, store: Store) -> None:
-        earlier = dict(enumerate(_kept_for(store, self.setup).get("histories", [])))
-        measured = {
-            "of": _subject(self.setup),
-            "histories": [_extended(earlier.get(source, []), point) for source, point in enumerate(self.points)],
-            "estimates": [score and score._asdict() for score in self.estimates],
-        }
-        store.set_fact("measured", measured)
+        keep_scores(store, self.setup, self.points, self.estimates)
         keep_left_out(store, self.left_out)
-
-
-def kept_measurements(store: Store) -> dict[str, Any]:
-    """The `histories` and `estimates` by source. Empty if they were of another kind of model or metric."""
-    return _kept_for(store, store.setup)
-
-
-def _kept_for(store: Store, setup: Setup) -> dict[str, Any]:
-    kept = store.fact("measured")
-    return kept if kept and kept["of"] == _subject(setup) else {}
-
-
-def _subject(setup: Setup) -> list[str | None]:
-    return [setup.model, objective_of(setup).metric.name]
-
-
-def _extended(history: list[Point], point: Point | None) -> list[Point]:
-    """The new point replaces any that it hardly differs from, since those would only repeat its errors."""
-    if point is None:
-        return []
-    kept = [old for old in history if old["model_labels"] < point["model_labels"] and old["origin"] == point["origin"]]
-    if len(kept) > 1 and kept[-1]["model_labels"] < _GROWTH_BETWEEN_POINTS * kept[-2]["model_labels"]:
-        kept.pop()
-    return [*kept, point]
 
 
 @dataclass(frozen=True)
@@ -117,17 +84,14 @@ class Measurer:
             if tests is not None and np.bincount(tests.sources, minlength=self.num_sources).min() < ENOUGH_ITEMS:
                 scores = current_scores(objective, replace(evidence, test=tests), self.num_sources)
 
-        points = [self._point(score, "estimate") for score in scores]
+        points = [as_point(score, len(self.numbers), "estimate") for score in scores]
         if tests is not None:
             for source in np.unique(tests.sources).tolist():
                 own = tests.rows(np.flatnonzero(tests.sources == source))
                 if len(own.items) >= ENOUGH_ITEMS or points[source] is None:
-                    tested = measured_score(objective, own.outputs, own.labels)
-                    points[source] = self._point(tested, "test") or points[source]
+                    tested = score_on_tests(objective, own.outputs, own.labels)
+                    points[source] = as_point(tested, len(self.numbers), "test") or points[source]
         return Measurement(self.setup, points, estimates, left_out)
-
-    def _point(self, score: Score | None, origin: str) -> Point | None:
-        return None if score is None else score._asdict() | {"model_labels": len(self.numbers), "origin": origin}
 
     def _evidence(self, learner: Learner, halves: Tensor | None, left_out: Predictions | None) -> Evidence:
         num_labels = len(self.numbers)
@@ -135,7 +99,8 @@ class Measurer:
         rows = sample_rows(sources, np.random.default_rng(self.setup.seed))
         pool = PoolSample(self.sampled[rows], sources[rows], self._outputs(learner, self.task.pool, num_labels + rows))
         log = self.log.batches_from("model", "halves") if halves is None else []
-        return Evidence(num_labels, pool, log, self._of_labelled(halves, num_labels // 2), left_out)
+        of_halves = self._of_labelled(halves, num_labels // 2)
+        return Evidence(num_labels, pool, log, of_halves, left_out, is_cross_validated=learner.cross_validates)
 
     def _of_labelled(self, outputs: Tensor | None, model_labels: int) -> Predictions | None:
         if outputs is None:

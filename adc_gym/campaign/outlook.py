@@ -35,6 +35,7 @@ class Outlook:
         sources: With their scores, histories and counts.
         agreements: Each source's entry in the agreement between labellers.
         picks: Whether items are picked, and not drawn at random.
+        has_one_class: Whether all labels so far are of one class.
     """
 
     sources: list[Source]
@@ -43,6 +44,7 @@ class Outlook:
     higher_is_better: bool
     num_classes: int
     picks: bool
+    has_one_class: bool = False
 
     def needs(self, number: int) -> dict[str, Any]:
         """The fields that a target adds to a source's entry."""
@@ -73,12 +75,12 @@ class Outlook:
             return Advice("continue", f"Too few labels are back to judge every source{names}.")
         if sum(source["labels"] for source in self.sources) < _LEAST_LABELS_TO_STOP:
             return Advice("continue", "Too few labels are back to rule out a rare class or a lucky start.")
+        if self.has_one_class:
+            return Advice("continue", "All labels so far are of one class, so the model cannot tell classes apart yet.")
         if self.target is not None:
             states = {number: self.needs(number)["outlook"] for number in measured}
-            reachable, beyond = (
-                listed([self.sources[number]["source"] for number in measured if states[number] == state])
-                for state in ("reachable", "out of reach")
-            )
+            reachable = self._names_in(states, "reachable")
+            beyond = self._names_in(states, "out of reach")
             if reachable:
                 remark = beyond and f" It seems out of reach for {beyond}."
                 return Advice("continue", f"More labels should bring {reachable} to the target.{remark}")
@@ -97,6 +99,9 @@ class Outlook:
         curve = self._curves[number]
         assert curve is not None, "a source with a score has a history"
         return curve
+
+    def _names_in(self, states: dict[int, str], wanted: str) -> str:
+        return listed([self.sources[number]["source"] for number, state in states.items() if state == wanted])
 
     def _by_gain(self, number: int) -> Advice:
         """A curve counts as flat only once it has been watched for a while."""

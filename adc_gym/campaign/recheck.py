@@ -1,6 +1,6 @@
 """The labels that are most likely to be wrong."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -16,16 +16,21 @@ from adc_gym.estimates.wrong_labels import label_doubts
 from adc_gym.tasks.objectives import Objective
 
 
+class _Ranked(NamedTuple):
+    objective: Objective
+    rows: Predictions
+
+
 def doubtful_items(store: Store, count: int) -> list[int]:
     """Up to `count` labelled items, the most doubtful first. None of them is confirmed by several answers."""
     ranked = _ranked(store, read_log(store), count)
-    return [] if ranked is None else ranked[1].items.tolist()
+    return [] if ranked is None else ranked.rows.items.tolist()
 
 
 def suspects(store: Store, log: StoredLog, count: int) -> list[dict[str, Any]]:
     """Those of them where the model gives another class or number, as JSON with its `answer`."""
     ranked = _ranked(store, log, count)
-    if ranked is None or not can_estimate(ranked[0]):
+    if ranked is None or not can_estimate(ranked.objective):
         return []
     objective, rows = ranked
     items = store.items(rows.items, images=False)
@@ -44,7 +49,7 @@ def _answer(objective: Objective, outputs: Tensor) -> str | float | list[str]:
     return str(objective.classes[int(outputs.argmax())]) if objective.classes else float(outputs.nan_to_num())
 
 
-def _ranked(store: Store, log: StoredLog, count: int) -> tuple[Objective, Predictions] | None:
+def _ranked(store: Store, log: StoredLog, count: int) -> _Ranked | None:
     """By the stored model's leave-one-out outputs, or else by the log."""
     held_out = _left_out(store)
     objective = log.objective if held_out is None else objective_of(store.setup)
@@ -54,7 +59,7 @@ def _ranked(store: Store, log: StoredLog, count: int) -> tuple[Objective, Predic
         return None
     order = np.argsort(-label_doubts(objective, held_out), kind="stable")
     unconfirmed = order[~np.isin(held_out.items[order], confirmed_items(store))]
-    return objective, held_out.rows(unconfirmed[:count])
+    return _Ranked(objective, held_out.rows(unconfirmed[:count]))
 
 
 def _left_out(store: Store) -> Predictions | None:
@@ -62,11 +67,12 @@ def _left_out(store: Store) -> Predictions | None:
     kept = read_left_out(store)
     if kept is None:
         return None
+    kept_items, outputs = kept
     labels = dict(zip(*labelled(store), strict=True))
-    rows = np.flatnonzero(np.isin(kept[0], list(labels)))
+    rows = np.flatnonzero(np.isin(kept_items, list(labels)))
     if not len(rows):
         return None
-    items = kept[0][rows]
-    sources = store.items(items, images=False)["source"].to_numpy(int)
+    items = kept_items[rows]
+    sources = store.sources_of(items)
     own_labels = torch.from_numpy(label_rows(store.setup, [labels[item] for item in items.tolist()]))
-    return Predictions(len(items), items, sources, kept[1][rows], own_labels, np.zeros(len(items), bool))
+    return Predictions(len(items), items, sources, outputs[rows], own_labels, np.zeros(len(items), bool))

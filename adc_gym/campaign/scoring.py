@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 
 from adc_gym.agents import make_agent
-from adc_gym.campaign.measuring import Point, kept_measurements
+from adc_gym.campaign.histories import Point, kept_scores
 from adc_gym.campaign.recheck import suspects
 from adc_gym.campaign.store import Store
 from adc_gym.campaign.stored_log import StoredLog, read_log
 from adc_gym.core.observation import Estimate
-from adc_gym.estimates.intervals import measured_score, recent_rows
+from adc_gym.estimates.intervals import ENOUGH_ITEMS, measured_score, recent_rows
 
 _PRIOR_ITEMS = 10  # A source's difficulty starts from the mean of all, which counts as this many items.
 _NOISE_POWER = 3  # About undoes the errors that random labels add, and that more of them would not mend.
@@ -19,7 +19,7 @@ _NUM_SUSPECTS = 30
 
 def estimate(store: Store) -> dict[str, Any]:
     log = read_log(store)
-    measured = {} if _is_about_yours(store, log) else kept_measurements(store)
+    measured = {} if _is_overruled(store, log) else kept_scores(store, store.setup)
     histories = dict(enumerate(measured.get("histories", [])))
     estimator, (difficulties, support) = _for_the_agent(store, log, measured.get("estimates", []))
     earlier = dict(enumerate((store.fact("estimates") or {}).get("sources", [])))
@@ -28,7 +28,9 @@ def estimate(store: Store) -> dict[str, Any]:
             "difficulty": float(difficulties[source]),
             "support": float(support[source]),
             "noise": round(float(log.evidence.noise.rates[source]), 2),
-            "history": histories.get(source) or _history(log, source, earlier.get(source, {}).get("history", [])),
+            "history": _best_history(
+                log, source, histories.get(source, []), earlier.get(source, {}).get("history", [])
+            ),
         }
         for source in range(store.num_sources)
     ]
@@ -49,8 +51,10 @@ def refresh(store: Store) -> dict[str, Any]:
     return estimates
 
 
-def _is_about_yours(store: Store, log: StoredLog) -> bool:
-    """Whether the latest scores came from the user's own trainer."""
+def _is_overruled(store: Store, log: StoredLog) -> bool:
+    """Whether the campaign has a model, but the latest scores came from the user's own trainer."""
+    if store.setup.model == "none":
+        return False
     batches = log.evidence.log.batches
     return bool(store.fact("by losses")) or (bool(batches) and log.origins[batches[-1].items[-1]] == "yours")
 
@@ -82,7 +86,15 @@ def _shortfalls(log: StoredLog, scores: list[Point | None]) -> Estimate:
     return Estimate(loss / unit * (1 - rates) ** _NOISE_POWER, support)
 
 
-def _history(log: StoredLog, source: int, earlier: list[Point]) -> list[Point]:
+def _best_history(log: StoredLog, source: int, kept: list[Point], earlier: list[Point]) -> list[Point]:
+    """The `kept` one, unless it rests on a few test items and the log has more."""
+    if kept and (kept[-1]["origin"] != "test" or kept[-1]["items"] >= ENOUGH_ITEMS):
+        return kept
+    logged = _logged_history(log, source, earlier)
+    return logged if logged and (not kept or logged[-1]["items"] > kept[-1]["items"]) else kept
+
+
+def _logged_history(log: StoredLog, source: int, earlier: list[Point]) -> list[Point]:
     """From the log alone, as it stood after each batch. An interval is costly, so an unchanged one is reused."""
     batches = log.evidence.log.batches
     history = []
@@ -96,7 +108,8 @@ def _history(log: StoredLog, source: int, earlier: list[Point]) -> list[Point]:
             "origin": log.origins[rows.items[-1]],
             "score": log.objective.score(rows.outputs, rows.labels),
         }
-        if unchanged := next((old for old in earlier if point.items() <= old.items()), None):
+        unchanged = next((old for old in earlier if point.items() <= old.items()), None)
+        if unchanged:
             history.append(unchanged)
         elif score := measured_score(log.objective, rows.outputs, rows.labels):
             history.append(point | score._asdict())

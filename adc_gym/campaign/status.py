@@ -74,7 +74,10 @@ class Status:
         agreed = agreement(store)
         target = None if store.fact("by losses") else setup.target
         picks = setup.picker != "random"
-        outlook = Outlook(sources, agreed["sources"], target, higher_is_better, len(setup.classes), picks)
+        has_one_class = setup.kind == "classification" and store.num_distinct_labels == 1
+        outlook = Outlook(
+            sources, agreed["sources"], target, higher_is_better, len(setup.classes), picks, has_one_class
+        )
         advice, reason = outlook.advise()
         if target is not None:
             sources = [source | outlook.needs(number) for number, source in enumerate(sources)]
@@ -125,6 +128,8 @@ def _notes(store: Store, sources: list[dict[str, Any]]) -> list[str]:
     notes = [text for origin, text in _ORIGINS.items() if origin in origins]
     if store.fact("by losses") and store.setup.target is not None:
         notes.append("Losses cannot be compared with the target; hand in probabilities for a forecast.")
+    if store.setup.model == "none" and store.test_items():
+        notes.append("Test items measure your own model whenever you give its answers to adc campaign score.")
     for each in sources:
         if each["noisy"]:
             notes.append(f"About {each['noise']:.0%} of the labels of {each['source']} look random; have some checked.")
@@ -145,7 +150,9 @@ def _source(accounts: Accounts, number: int, estimate: dict[str, Any]) -> dict[s
         "out": int(accounts.counts["pending"][number]),
         "skipped": int(accounts.counts["skipped"][number]),
         "unlabelled": int(accounts.free[number]),
-        **{name: latest.get(name) for name in ["score", "low", "high", "items", "model_labels", "origin"]},
+        **{
+            name: latest.get(name) for name in ["score", "low", "high", "items", "test_items", "model_labels", "origin"]
+        },
         "noisy": bool(estimate["noise"]),
         "noise": estimate["noise"],
         "history": history,

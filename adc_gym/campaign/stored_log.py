@@ -25,6 +25,7 @@ from adc_gym.tasks.metrics import Metric, as_logits
 from adc_gym.tasks.multi_label import multi_label_objective
 from adc_gym.tasks.objectives import Objective, objective_for
 
+OWN_LOSS = "your loss"
 _NO_CHANCE = 10  # How far below all others lies the logit of a class that was added later.
 
 
@@ -76,10 +77,10 @@ def read_log(store: Store) -> StoredLog:
     objective = objective_of(setup)
     evidence = FreshEvidence((1, store.num_sources), len(setup.classes), doubts_labels=not by_losses)
     if not rows:
-        return StoredLog(evidence, objective, {})
+        return StoredLog(evidence, own_loss_objective(torch.ones(1)) if by_losses else objective, {})
     if by_losses:
         outputs = labels = torch.tensor([row.loss for row in rows])
-        objective = _own_losses(outputs)
+        objective = own_loss_objective(outputs)
     else:
         outputs = _outputs(setup, [row.outputs for row in rows])
         labels = torch.as_tensor(label_rows(setup, [json.loads(row.label) for row in rows])[np.arange(len(rows))])
@@ -94,9 +95,9 @@ def read_log(store: Store) -> StoredLog:
     return StoredLog(evidence, objective, {row.item: row.origin for row in rows})
 
 
-def _own_losses(losses: Tensor) -> Objective:
+def own_loss_objective(losses: Tensor) -> Objective:
     """For outputs that are the losses of the user's own trainer."""
-    metric = Metric("your loss", lambda losses, _: losses.mean(), higher_is_better=False)
+    metric = Metric(OWN_LOSS, lambda losses, _: losses.mean(), higher_is_better=False)
     return Objective(metric, lambda losses, _: losses, unit=float(losses.abs().mean()) or 1)
 
 

@@ -11,7 +11,6 @@ if TYPE_CHECKING:
     from adc_gym.campaign.status import Status
 
 _SIGNIFICANT_DIGITS = 3
-_EVIDENCE = {"estimate": "labels", "test": "test items"}
 LIMITS = {
     "labels": "wrong labels seem to limit it; have some re-checked",
     "pool": "its unlabelled items run out first; add more of them",
@@ -55,8 +54,11 @@ def number_text(value: float, *, like: float) -> str:
 def evidence_text(point: dict[str, Any]) -> str:
     if point["score"] is None:
         return ""
-    if point["origin"] in _EVIDENCE:
-        return f"{point['items']:,} {_EVIDENCE[point['origin']]}"
+    if point["origin"] == "test":
+        return f"{point['items']:,} test items"
+    if point["origin"] == "estimate":
+        tests = f" and {point['test_items']:,} test items" if point["test_items"] else ""
+        return f"{point['items']:,} labels{tests}"
     return f"{point['items']:,} random items, at {point['model_labels']:,} labels"
 
 

@@ -171,7 +171,7 @@ def _decide_metric(store: Store) -> None:
     if len(numbers) < LEAST_ITEMS_FOR_SHARES:
         return
     codes = label_rows(setup, labels)
-    sources = fetch(store, numbers, images=False).sources
+    sources = store.sources_of(numbers)
     is_fair = np.isin(numbers, store.fair_items())
     has_enough_fair = is_fair.sum() >= LEAST_ITEMS_FOR_SHARES
     if _hides_a_class(codes, sources) or (has_enough_fair and _hides_a_class(codes[is_fair], sources[is_fair])):
@@ -194,7 +194,7 @@ def _decide_label_offset(store: Store) -> None:
 
 
 def rehearse(store: Store) -> None:
-    """One update on two items with made-up labels, and one pick."""
+    """Try the model and the picker on two items now, and not when the first labels have been paid for."""
     setup = store.setup
     objective_of(setup)
     if setup.model == "none":

@@ -20,6 +20,7 @@ _READING = (
 )
 _FORMATS = ["csv", "xlsx", "label-studio", "cvat"]
 _OUT = "a .csv or .xlsx, a .json for Label Studio, or a .zip of images for CVAT"
+_SCORES = "from your own trainer: item_id, and loss or a probability per class"
 _SUGGEST = "show labellers the model's answer, except for the items that measure the model"
 
 
@@ -45,7 +46,7 @@ def add_commands(commands: Any) -> None:
     parser.add_argument("--recheck", type=int, default=0, metavar="N", help="the N labels most likely to be wrong")
     parser.add_argument("--out", required=True, help=_OUT)
     parser.add_argument("--format", choices=_FORMATS, help="(default: follows from --out)")
-    parser.add_argument("--scores", help="from your own trainer: item_id, and loss or a probability per class")
+    parser.add_argument("--scores", help=_SCORES)
     parser.add_argument("--suggest", action="store_true", help=_SUGGEST)
 
     parser = step("add", "record labels, then train", _add, trains=True)
@@ -54,6 +55,9 @@ def add_commands(commands: Any) -> None:
     parser.add_argument("--revert", action="store_true", help="let these labels overrule all other answers")
     parser.add_argument("--no-train", dest="train", action="store_false", help="only record them")
     data.add_data_options(parser, ("encoding", "decimal"))
+
+    parser = step("score", "measure a model of your own", _score)
+    parser.add_argument("scores", metavar="FILE", help=_SCORES)
 
     parser = step("status", "show the spending and each source's score", _status)
     parser.add_argument("--json", action="store_true")
@@ -93,16 +97,18 @@ def add_commands(commands: Any) -> None:
         each.add_argument("--prices", type=data.prices, help="SOURCE=PRICE,... per label; others cost 1")
 
     step("train", "build the model anew from the labels", lambda c, given: c.train(), trains=True)
-    parser = step("export", "write the labels, the model, all items or the history", _export, trains=True)
+    parser = step(
+        "export",
+        "write the labels, the model, all items or the history",
+        lambda c, given: c.export(**given),
+        trains=True,
+    )
     parser.add_argument("--labels", help="a .csv, or for boxes also a folder")
     parser.add_argument("--format", choices=["coco", "yolo"], default="coco", help="of that folder (default: coco)")
-    for name, text in {
-        "model": "a folder",
-        "onnx": "the model as a .onnx file",
-        "items": "a .csv",
-        "history": "a .csv",
-    }.items():
-        parser.add_argument(f"--{name}", help=text)
+    parser.add_argument("--model", help="a folder")
+    parser.add_argument("--onnx", help="the model as a .onnx file")
+    parser.add_argument("--items", help="a .csv")
+    parser.add_argument("--history", help="a .csv")
 
 
 def _run(action: Any, arguments: argparse.Namespace) -> int:
@@ -134,11 +140,11 @@ def _add(campaign: Any, given: dict[str, Any]) -> Any:
     return receipt
 
 
+def _score(campaign: Any, given: dict[str, Any]) -> str:
+    return f"{campaign.score(**given)}\n\n{campaign.status()}".strip()
+
+
 def _status(campaign: Any, given: dict[str, Any]) -> Any:
     if given["html"]:
         campaign.report(given["html"])
     return json.dumps(asdict(campaign.status()), indent=1) if given["json"] else campaign.status()
-
-
-def _export(campaign: Any, given: dict[str, Any]) -> None:
-    campaign.export(**given)

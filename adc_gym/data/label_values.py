@@ -1,5 +1,8 @@
 """What the values in a column of labels mean: which stand for no label, and whether numbers are classes."""
 
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
 import numpy as np
 import pandas as pd
 
@@ -9,6 +12,7 @@ from adc_gym.errors import InputError
 
 _NUMBERS_FOR_NO_LABEL = (-1, -9, -99, -100, -999, -9999)
 _WORDS_FOR_NO_LABEL = ("nan", "n/a", "#n/a", "<na>", "null", "unlabeled", "unlabelled")
+IF_IT_IS_A_LABEL = "; if it is one, pass --missing-label ''"  # Ends each note on a guessed mark.
 FEW_VALUES = 20
 _MOST_EVEN_CLASSES = 64  # An even run of more numbers may as well be a percentage.
 _EVEN = 0.25  # The least count of a value, as a share of the mean count.
@@ -51,6 +55,18 @@ def marked_unlabelled(
             "or empty those cells if it means no label"
         )
     return by_word
+
+
+@contextmanager
+def naming_guesses(notes: Sequence[str]) -> Iterator[None]:
+    """Add any note on a guessed mark to an error about the labels, since the guess may have taken a class away."""
+    try:
+        yield
+    except InputError as error:
+        guesses = [note for note in notes if note.endswith(IF_IT_IS_A_LABEL)]
+        if not guesses:
+            raise
+        raise InputError(f"{error}. {guesses[0]}") from error
 
 
 def looks_like_classes(values: np.ndarray, *, perceptual: bool) -> bool:

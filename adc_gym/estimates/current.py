@@ -6,6 +6,7 @@ than their source, but their outputs say so, and a term of the regression takes 
 """
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -27,6 +28,7 @@ _MOST_SCORINGS = 3000  # Draws times sources.
 _MOST_GROUPS = 500  # Sources, or pairs of a source and an answer. The rarer ones share a coefficient.
 _LARGEST_LOGIT = 8.0
 _UNSEEN_CLASS_WEIGHT = 0.01
+_LABELS_TO_DOUBT_A_CLASS = 300  # After this many without it, a class is as likely absent as present.
 _TINY = 1e-12
 
 # Priors for the log-odds that an answer is right, around what the model itself says.
@@ -79,18 +81,24 @@ def current_scores(objective: Objective, evidence: Evidence, num_sources: int) -
         return [None] * num_sources
     rng = np.random.default_rng(evidence.num_labels)
     num_draws = 2 * int(np.clip(_MOST_SCORINGS // num_sources, _LEAST_DRAWS, _MOST_DRAWS) / 2)
-    scores_of = _class_scores if objective.classes else _number_scores
-    draw = (label_set_scores if isinstance(objective, MultiLabel) else scores_of)(objective, rows, pool, num_draws, rng)
-    counts = np.bincount(rows.sources, rows.weights, num_sources).round().astype(int).tolist()
-    return [_summary(draw(source), counts[source]) if source in pool.sources else None for source in range(num_sources)]
+    if isinstance(objective, MultiLabel):
+        draw = label_set_scores(objective, rows, pool, num_draws, rng)
+    elif objective.classes:
+        draw = _class_scores(objective, rows, pool, num_draws, rng)
+    else:
+        draw = _number_scores(objective, rows, pool, num_draws, rng)
+    num_items = np.bincount(rows.sources, rows.weights, num_sources).round().astype(int)
+    num_tests = np.bincount(evidence.test.sources if evidence.test else rows.sources[:0], minlength=num_sources)
+    counts = zip((num_items - num_tests).tolist(), num_tests.tolist(), strict=True)
+    return [_summary(draw(source), *own) if source in pool.sources else None for source, own in enumerate(counts)]
 
 
-def _summary(scores: np.ndarray, num_items: int) -> Score | None:
+def _summary(scores: np.ndarray, num_labels: int, num_tests: int) -> Score | None:
     defined = scores[np.isfinite(scores)]
     if 2 * len(defined) < len(scores):
         return None
     low, high = np.quantile(defined, TAILS).tolist()
-    return Score(float(defined.mean().clip(low, high)), low, high, num_items)
+    return Score(float(defined.mean().clip(low, high)), low, high, num_labels, num_tests)
 
 
 def _class_scores(objective: Objective, rows: Rows, pool: PoolSample, num_draws: int, rng: np.random.Generator) -> Draw:
@@ -125,6 +133,7 @@ def _class_scores(objective: Objective, rows: Rows, pool: PoolSample, num_draws:
         _unexplained(rows, pool, unexplained**0.5),
     ]
     chances = special.expit(glm.draw_predictors(terms, glm.logistic, is_right, rows.weights, num_draws, rng))
+    hidden = _HiddenClasses.of(seen, answers[num_rows:])
 
     def draw(source: int) -> np.ndarray:
         own = np.flatnonzero(pool.sources == source)
@@ -135,12 +144,45 @@ def _class_scores(objective: Objective, rows: Rows, pool: PoolSample, num_draws:
         own_answers = answers[num_rows + own]
         weights = torch.from_numpy(np.where(seen[source] > 0, 1, _UNSEEN_CLASS_WEIGHT))
         others = _other_classes(beliefs[num_rows + own] * weights, own_answers, num_draws, rng)
-        imagined = torch.from_numpy(np.where(are_right, own_answers[:, None], others))
+        imagined = np.where(are_right, own_answers[:, None], others)
         own_outputs = pool.outputs[own]
-        pairs = zip(torch.from_numpy(resamples), imagined.T, strict=True)
-        return np.array([objective.score(own_outputs[resample], each[resample]) for resample, each in pairs])
+        return np.array(
+            [
+                objective.score(own_outputs[resample], torch.from_numpy(hidden.among(each[resample], rng)))
+                for resample, each in zip(resamples, imagined.T, strict=True)
+            ]
+        )
 
     return draw
+
+
+class _HiddenClasses(NamedTuple):
+    """Those that no label has shown and the model never answers. However rare, each counts in a mean over classes.
+
+    While all labels are of one class the model's answers mean nothing, so all other classes are hidden.
+
+    Attributes:
+        chance: That a source has items of one. It starts from how widely the other classes are spread, and falls as
+            more labels fail to show it. But there is surely a second class.
+    """
+
+    codes: np.ndarray
+    chance: float
+
+    @classmethod
+    def of(cls, seen: np.ndarray, answers: np.ndarray) -> "_HiddenClasses":
+        """`seen` counts the labels by source and class."""
+        is_shown = seen.any(0)
+        if is_shown.sum() == 1:
+            return cls(np.flatnonzero(~is_shown), 1.0)
+        codes = np.setdiff1d(np.flatnonzero(~is_shown), answers)
+        spread = (seen[seen.any(1)][:, is_shown] > 0).mean()
+        return cls(codes, spread / (1 + seen.sum() / _LABELS_TO_DOUBT_A_CLASS))
+
+    def among(self, labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Imagined labels in random order, with one of each class that turns out to be there in place of the first."""
+        present = self.codes[rng.random(len(self.codes)) < self.chance][: len(labels) // 2]
+        return np.concatenate([present, labels[len(present) :]])
 
 
 def _other_classes(beliefs: Tensor, answers: np.ndarray, num_draws: int, rng: np.random.Generator) -> np.ndarray:

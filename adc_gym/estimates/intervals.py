@@ -20,12 +20,18 @@ _MOST_RESAMPLED = 1000
 
 
 class Score(NamedTuple):
-    """A source's score, its 90% interval if there is one, and how many labelled items of the source stand behind it."""
+    """A source's score, and its 90% interval if there is one.
+
+    Attributes:
+        items: The source's labels behind it, or its test items if it was measured on those alone.
+        test_items: The test items behind it.
+    """
 
     score: float
     low: float | None
     high: float | None
     items: int
+    test_items: int = 0
 
 
 def measured_score(objective: Objective, outputs: Tensor, labels: Tensor) -> Score | None:
@@ -37,6 +43,11 @@ def measured_score(objective: Objective, outputs: Tensor, labels: Tensor) -> Sco
     if not math.isfinite(low + high):
         return Score(score, None, None, len(labels))
     return Score(score, low, high, len(labels))
+
+
+def score_on_tests(objective: Objective, outputs: Tensor, labels: Tensor) -> Score | None:
+    score = measured_score(objective, outputs, labels)
+    return score and score._replace(test_items=score.items)
 
 
 def recent_rows(log: Sequence[Predictions], source: int) -> Predictions | None:

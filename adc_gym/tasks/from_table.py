@@ -17,7 +17,7 @@ from adc_gym.data.folders import read_folder, read_metadata
 from adc_gym.data.giveaways import without_restatements
 from adc_gym.data.images import ImageColumn, is_image_folder
 from adc_gym.data.item_copies import item_copies
-from adc_gym.data.label_values import marked_unlabelled
+from adc_gym.data.label_values import IF_IT_IS_A_LABEL, marked_unlabelled, naming_guesses
 from adc_gym.data.roles import Roles, is_perceptual, sources_of, targets_of
 from adc_gym.data.split import Split
 from adc_gym.data.tables import Data, Table, listed
@@ -74,7 +74,8 @@ def task_from_table(
     notes: list[str] = []
     main, has_class_folders = _read(data, roles, encoding, decimal, notes)
     tables = [main] if test_data is None else [main, _read(test_data, roles, encoding, decimal, notes)[0]]
-    tables = _labelled(tables, roles, "" if has_class_folders else missing_label, chosen.kind, notes)
+    with naming_guesses(notes):
+        tables = _labelled(tables, roles, "" if has_class_folders else missing_label, chosen.kind, notes)
     main = tables[0]
     sources = roles.sources if roles.named_sources or "source" in main.frame else [label]
     split = roles.split if split_column or roles.split in main.frame else None
@@ -82,7 +83,8 @@ def task_from_table(
     # Folders are named after classes, and a label that is named as the source can only be one.
     classes_only = label in roles.named_sources or has_class_folders
     kind = chosen.kind or ("classification" if classes_only else None)
-    targets, classes = targets_of(tables, label, kind, perceptual=is_perceptual(kinds))
+    with naming_guesses(notes):
+        targets, classes = targets_of(tables, label, kind, perceptual=is_perceptual(kinds))
     if classes is None and label in sources:
         raise InputError(f"regression needs --source-column, from {listed(main.frame.columns.drop(label))}")
     if targets.ndim > 1 and label in sources:
@@ -125,17 +127,18 @@ def task_from_table(
         names = [name for name in kinds if kinds[name] == column_kind]
         if names:
             described.append(f"{column_kind.capitalize()}: {listed(names)}")
-    task = assemble(
-        chosen,
-        pool,
-        test,
-        source_names,
-        classes,
-        encoded=encoded,
-        raw=raw,
-        item_names=main.frame.index,
-        notes=described + notes,
-    )
+    with naming_guesses(notes):
+        task = assemble(
+            chosen,
+            pool,
+            test,
+            source_names,
+            classes,
+            encoded=encoded,
+            raw=raw,
+            item_names=main.frame.index,
+            notes=described + notes,
+        )
     if not isinstance(encoder, ImageEncoder):
         return task
     width, height = typical_size(main.rows(pool.ids), encoder.column).astype(int).tolist()
@@ -196,6 +199,9 @@ def _labelled(tables: list[Table], roles: Roles, mark: object, kind: str | None,
     )
     kept = []
     for table, is_marked in zip(tables, np.split(marked, [len(tables[0])]), strict=False):
+        if is_marked.any():
+            value = str(table.column(roles.label).iloc[int(is_marked.argmax())])
+            notes.append(f"Taken as no label: {value!r}{IF_IT_IS_A_LABEL}")
         missing = is_marked | ~roles.labelled_rows(table)
         if missing.all():
             raise InputError(f"{table.name} has no labels in column {roles.label!r}")
@@ -204,8 +210,5 @@ def _labelled(tables: list[Table], roles: Roles, mark: object, kind: str | None,
             notes.append(
                 f"Left out for want of a label: {missing.sum()} of the rows of {table.name}, first row {first}"
             )
-        if is_marked.any():
-            value = str(table.column(roles.label).iloc[int(is_marked.argmax())])
-            notes.append(f"Taken as no label: {value!r}; if it is one, pass --missing-label ''")
         kept.append(table.rows(~missing) if missing.any() else table)
     return kept

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import adc_gym
 from adc_gym.agents import View
-from adc_gym.campaign.api import Batch, Receipt
 from adc_gym.campaign.io.read_pool import ReadOptions
+from adc_gym.campaign.receipts import Batch, Receipt
 from adc_gym.envs.env import AdaptiveCollectEnv
 from adc_gym.experiments.comparison import Comparison
 from adc_gym.experiments.result import Result

@@ -18,7 +18,7 @@ from adc_gym.data.columns import column_kinds, sampled_rows
 from adc_gym.data.giveaways import without_restatements
 from adc_gym.data.images import is_image_folder, list_images
 from adc_gym.data.label_columns import with_lists_as_text
-from adc_gym.data.label_values import marked_unlabelled
+from adc_gym.data.label_values import IF_IT_IS_A_LABEL, marked_unlabelled, naming_guesses
 from adc_gym.data.roles import HELD_OUT, Roles, is_perceptual, sources_of, targets_of
 from adc_gym.data.tables import Data, Table, listed
 from adc_gym.data.totals import without_totals
@@ -191,7 +191,8 @@ def _from_table(data: Data, setup: Setup, options: ReadOptions) -> tuple[Pool, n
     if has_labels:
         table = _without_marks(table, roles, setup, options.missing_label, notes)
     if has_labels and not setup.classes and setup.kind != "regression":
-        setup = _with_classes_found(setup, table, roles)
+        with naming_guesses(notes):
+            setup = _with_classes_found(setup, table, roles)
     setup = replace(setup, kind=setup.kind or "classification")
     labels: list[Any] = [None] * len(table)
     if has_labels:
@@ -216,7 +217,7 @@ def _without_marks(table: Table, roles: Roles, setup: Setup, mark: object, notes
     if not marked.any():
         return table
     value = str(column[marked].iloc[0])
-    remedy = "; if it is one, pass --missing-label ''" if mark is None and not setup.classes else ""
+    remedy = IF_IT_IS_A_LABEL if mark is None and not setup.classes else ""
     notes.append(f"Taken as not yet labelled: {marked.sum()} items with the label {value!r}{remedy}")
     return replace(table, frame=table.frame.assign(**{roles.label: to_text(column).mask(marked)}))
 

@@ -21,6 +21,10 @@ class LabelTables(Queries):
     def num_labels(self) -> int:
         return self._value("SELECT count(*) FROM states WHERE state = 'labelled'")
 
+    @property
+    def num_distinct_labels(self) -> int:
+        return self._value("SELECT count(DISTINCT label) FROM states WHERE NOT unused")
+
     def state_of(self, item: int) -> StateRow:
         """An item that was never issued or answered is `unlabelled`, and a test item is `test`."""
         query = (

@@ -78,8 +78,11 @@ class PoolTables(Queries):
             "SELECT items.id, source, part, digest, cells, parsed, iif(?, image, NULL) "
             "FROM json_each(?) AS asked CROSS JOIN items ON number = asked.value"
         )
-        asked = json.dumps([int(number) for number in numbers])
-        return self._frame(ItemRow._fields, query, images, asked)
+        return self._frame(ItemRow._fields, query, images, _json_list(numbers))
+
+    def sources_of(self, numbers: Iterable[int]) -> np.ndarray:
+        query = "SELECT source FROM json_each(?) AS asked CROSS JOIN items ON number = asked.value"
+        return np.array(self._column(query, _json_list(numbers)), np.int64)
 
     def item_number(self, id: str) -> int | None:
         return self._value("SELECT number FROM items WHERE id = ?", id)
@@ -118,6 +121,10 @@ class PoolTables(Queries):
 
     # Test items. They have no state, so they are never trained on or charged.
 
+    def test_items(self) -> list[int]:
+        """Those set aside included."""
+        return self._column("SELECT item FROM tests")
+
     def test_labels(self) -> list[LabelRow]:
         """Source by source, without those set aside."""
         query = (
@@ -128,3 +135,8 @@ class PoolTables(Queries):
     def set_test_label(self, item: int, label: str | None) -> None:
         """None sets the item aside."""
         self._execute("REPLACE INTO tests VALUES (?, ?)", (item, label))
+
+
+def _json_list(numbers: Iterable[int]) -> str:
+    """A query takes a limited number of values, but a list of any length."""
+    return json.dumps([int(number) for number in numbers])

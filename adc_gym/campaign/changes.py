@@ -1,0 +1,41 @@
+"""Changing the settings of a campaign that is under way. Only some changes need torch, so it is imported late."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from adc_gym.campaign import configuration
+from adc_gym.campaign.items import fetch
+from adc_gym.campaign.store import Store
+
+_SAMPLE_PER_SOURCE = 100
+_OF_TRAINING = ("classes", "model", "metric", "updates")
+
+
+def change_settings(store: Store, changes: Mapping[str, Any], device: str | None) -> bool:
+    """`changes` are the keywords of `with_changes`. Returns whether the model or the estimates are outdated now."""
+    given = {name: value for name, value in changes.items() if value is not None}
+    old = store.setup
+    new = configuration.with_changes(old, **given)
+    if new.model != old.model:
+        from adc_gym.campaign.encoding import for_model
+
+        new = for_model(new, fetch(store, store.first_items(_SAMPLE_PER_SOURCE)).table, None, device)
+    if new.model == "none" and "picker" not in given and new.picker == "diverse":
+        new = replace(new, picker="random")  # Your own trainer gives no features.
+    configuration.check(new)
+    store.setup = new
+
+    if "agent" in given:
+        store.set_fact("agent", None)
+    outdates_estimates = "agent" in given or "metric" in given
+    if outdates_estimates:
+        store.set_fact("estimates", None)
+    outdates_model = any(getattr(old, name) != getattr(new, name) for name in _OF_TRAINING)
+    if new != old:
+        store.record("changed training" if outdates_model else "changed settings", str(given))
+    if outdates_model or new.picker != old.picker:
+        from adc_gym.campaign.training import rehearse
+
+        rehearse(store)
+    return outdates_model or outdates_estimates
