@@ -55,8 +55,10 @@ def to_csv(table: pd.DataFrame, *, mark: bool = False) -> bytes:
 def _safe(column: pd.Series) -> pd.Series:
     if pd.api.types.is_numeric_dtype(column):
         return column
-    starts_with_symbol = column.astype("string[pyarrow]").str.match(r"[^0-9A-Za-z]")
-    suspect = starts_with_symbol.fillna(False).to_numpy(bool)
+    text = column.astype("string[pyarrow]")
+    suspect = (text.str.match(r"[^0-9A-Za-z]") & ~text.str.fullmatch(f"({_HARMLESS})")).fillna(False).to_numpy(bool)
+    if not suspect.any():
+        return column
     escaped = column[suspect].astype(object).map(as_text)
     return column.astype(object).mask(suspect, escaped)
 

@@ -13,7 +13,7 @@ from PIL import Image
 from adc_gym.campaign.io import image_folders
 from adc_gym.campaign.io.ids import path_ids, row_digests, row_ids
 from adc_gym.campaign.io.read_pool import Pool
-from adc_gym.campaign.io.resaved import same_rows
+from adc_gym.campaign.io.resaved import may_be_among, same_rows
 from adc_gym.campaign.items import at_hand, decode_rows, encode_rows, fetch
 from adc_gym.campaign.store import Store
 from adc_gym.data.images import ImageColumn
@@ -63,13 +63,15 @@ def resaved_rows(
     id_column: str | None,
     ids: list[str],
     digests: list[int],
-) -> dict[int, str]:
-    """The rows that differ from an item only as a spreadsheet saves it again, each with that item's id."""
-    earlier = store.digests_by_id()
+) -> dict[int, int]:
+    """The rows that differ from an item only as a spreadsheet saves it again, each with that item's number."""
+    earlier = store.digests_by_id(ids)
     is_known = np.array([earlier.get(id) == digest for id, digest in zip(ids, digests, strict=True)])
     if is_known.all():
         return {}
+    known = set(compress(ids, is_known))
     names = _identifying(store, cells, id_column)
+    numeric = store.setup.numeric_columns
 
     def comparable(shown: pd.DataFrame, inputs: pd.DataFrame, sources: np.ndarray, own_ids: list[str]) -> pd.DataFrame:
         rows = shown.reset_index(drop=True).assign(**{str(name): inputs[name].to_numpy() for name in parsed})
@@ -79,24 +81,18 @@ def resaved_rows(
     def stored(numbers: list[int]) -> pd.DataFrame:
         items = fetch(store, numbers, images=False)
         sources = np.array(store.source_names(), object)[items.sources]
-        return comparable(items.shown, items.table.frame, sources, items.ids).set_axis(numbers)
+        rows = comparable(items.shown, items.table.frame, sources, items.ids).set_axis(numbers)
+        return rows[[id not in known for id in items.ids]]
 
-    known = set(compress(ids, is_known))
-    sources = {spelling(name) for name in set(pool.sources[~is_known])}
-    candidates = {
-        number: id
-        for source, name in enumerate(store.source_names())
-        if spelling(name) in sources
-        for id, number in store.ids_and_numbers_of(source)
-        if id not in known
-    }
-    if not candidates:
-        return {}
-    as_stored = decode_rows(pd.Series(encode_rows(parsed)), list(parsed), store.setup.numeric_columns)
+    as_stored = decode_rows(pd.Series(encode_rows(parsed)), list(parsed), numeric)
     rows = comparable(cells, as_stored, pool.sources, ids)[~is_known]
-    numbers = list(candidates)
+    # The column with the most different cells rules out nearly all items, so that few are read whole.
+    telling = max(range(len(names)), key=lambda position: rows[position].nunique())
+    column = store.cells_in_column(names[telling])
+    column = column.astype(float if names[telling] in numeric else "string[pyarrow]")
+    numbers = column.index[may_be_among(column, rows[telling])].tolist()
     pairs = same_rows(rows, (stored(numbers[at : at + _ROWS_AT_ONCE]) for at in range(0, len(numbers), _ROWS_AT_ONCE)))
-    return {row: candidates[item] for row, item in pairs.items() if _has_image(store, pool, row, item)}
+    return {row: item for row, item in pairs.items() if _has_image(store, pool, row, item)}
 
 
 def _has_image(store: Store, pool: Pool, row: int, item: int) -> bool:

@@ -91,14 +91,17 @@ def _insert_new(store: Store, pool: Pool, id_column: str | None, *, are_tests: b
     ids, digests = identify(store, pool, cells, parsed, id_column, part)
     _insert_part(store, part, pool.table.folder, cells, parsed, blobs)
 
-    earlier = store.digests_by_id()
-    if earlier and not pool.is_folder:
-        for row, id in resaved_rows(store, pool, cells, parsed, id_column, ids, digests).items():
+    if store.num_items and not pool.is_folder:
+        resaved = resaved_rows(store, pool, cells, parsed, id_column, ids, digests)
+        items = store.items(resaved.values(), images=False)
+        for row, id, digest in zip(resaved, items["id"], items["digest"], strict=True):
             ids[row] = id
-            digests[row] = earlier[id]
+            digests[row] = digest
+    earlier = store.digests_by_id(ids)
     changed = {id for id, digest in zip(ids, digests, strict=True) if earlier.get(id, digest) != digest}
     if are_tests and id_column:  # A test file often counts its rows from 1 again.
         ids = [f"test-{id}" if id in changed else id for id in ids]
+        earlier = store.digests_by_id(ids)
     else:
         _refuse_changed(store, pool, sorted(changed))
     new = np.flatnonzero([id not in earlier for id in ids])

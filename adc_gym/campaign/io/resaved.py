@@ -58,7 +58,14 @@ def same_rows(rows: pd.DataFrame, others: Iterable[pd.DataFrame]) -> dict[int, i
     return pairs
 
 
-def _keys_and_numbers(rows: pd.DataFrame) -> tuple[list[int], np.ndarray]:
+def may_be_among(column: pd.Series, others: pd.Series) -> np.ndarray:
+    """Whether each cell is enough like one of the others for `same_rows` to pair their rows."""
+    keys, _ = _keys_and_numbers(column.to_frame())
+    other_keys, _ = _keys_and_numbers(others.to_frame())
+    return pd.Index(keys).isin(other_keys)
+
+
+def _keys_and_numbers(rows: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
     """A hash of each row's text and the first digits of its numbers, and those numbers in full."""
     columns = [_Cells.of(column) for _, column in rows.items()]
     numbers = np.column_stack([column.numbers for column in columns])
@@ -66,7 +73,7 @@ def _keys_and_numbers(rows: pd.DataFrame) -> tuple[list[int], np.ndarray]:
         rough = (numbers + np.pi).astype(np.float32)  # The shift keeps round numbers from the edges of the rounding.
     parts = [column.text.astype(object) for column in columns] + [pd.DataFrame(rough)]
     keys = pd.util.hash_pandas_object(pd.concat(parts, axis=1, ignore_index=True), index=False)
-    return keys.tolist(), numbers
+    return keys.to_numpy(), numbers
 
 
 def _same_numbers(left: np.ndarray, right: np.ndarray) -> np.ndarray:

@@ -1,7 +1,7 @@
 """The pool: its sources, the files that it came from, and its items."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -96,11 +96,20 @@ class PoolTables(Queries):
     def ids_and_numbers(self) -> list[tuple[str, int]]:
         return self._rows("SELECT id, number FROM items")
 
-    def digests_by_id(self) -> dict[str, int]:
-        return dict(self._execute("SELECT id, digest FROM items"))
+    def digests_by_id(self, ids: Sequence[str]) -> dict[str, int]:
+        """Of those that are items."""
+        query = "SELECT items.id, digest FROM json_each(?) AS asked CROSS JOIN items ON items.id = asked.value"
+        return dict(self._rows(query, json.dumps(ids))) if self.num_items else {}
 
-    def ids_and_numbers_of(self, source: int) -> list[tuple[str, int]]:
-        return self._rows("SELECT id, number FROM items WHERE source = ?", source)
+    def cells_in_column(self, name: str) -> pd.Series:
+        """Every item's, by its number: parsed if the column is, and None if the item's table lacked the column."""
+        cases = []
+        for part in self.parts():
+            field, names = ("parsed", part.parsed_columns) if name in part.parsed_columns else ("cells", part.columns)
+            if name in names:
+                cases.append(f"WHEN {part.number} THEN json_extract({field}, '$.{names.index(name)}')")
+        rows = self._frame(("number", "cell"), f"SELECT number, CASE part {' '.join(cases)} END FROM items")
+        return rows.set_index("number")["cell"]
 
     def items_of_source(self, source: int) -> np.ndarray:
         """Without its test items."""
