@@ -94,6 +94,14 @@ def test_the_advice_is_to_stop_once_the_curve_is_seen_to_be_flat():
     assert outlook([0.7, 0.7, 0.7, 0.7], target=0.95, noisy=True).needs(0)["limit"] == "labels"
 
 
+def test_a_new_source_is_not_given_up_before_it_has_labels():
+    watched = outlook([0.5], target=0.99)
+    assert watched.needs(0)["outlook"] == "out of reach"
+    watched.sources[0] |= {"labels": 0, "items": 0, "unlabelled": 100}
+    assert watched.needs(0)["outlook"] == "unknown"
+    assert watched.needs(0)["limit"] is None
+
+
 def test_your_test_items_give_the_scores_and_do_not_steer(tmp_path):
     tests = pd.concat([pool(100, ["hard"], seed=1), pool(5, ["easy"], seed=2)], ignore_index=True)
     campaign = start(tmp_path / "c", test_data=tests.assign(label=tests["truth"]))

@@ -53,12 +53,12 @@ class Outlook:
         if source["score"] is not None:
             needed = self._labels_needed(number)
             useful = self._unlabelled(source) * (_USEFUL_SHARE if self.picks else 1)
-            if needed["estimate"] > useful:
-                state = "out of reach"
-                limit = self._limit(number, needed["estimate"])
-            else:
+            if needed["estimate"] <= useful:
                 state = "met" if self._has_met(source) else "reachable"
                 labels = {end: math.ceil(count) if count <= useful else None for end, count in needed.items()}
+            elif not self._is_thin(source):
+                state = "out of reach"
+                limit = self._limit(number, needed["estimate"])
         price = round(source["price"] * UNIT)
         costs = {end: None if count is None else to_amount(count * price) for end, count in labels.items()}
         return {"outlook": state, "labels_to_target": labels, "cost_to_target": costs, "limit": limit}
