@@ -1,3 +1,4 @@
+import argparse
 import json
 import subprocess
 import sys
@@ -11,6 +12,8 @@ from matplotlib.image import imread
 from scipy import stats
 
 import adc_gym
+from adc_gym.cli import options
+from adc_gym.cli.main import make_parser
 from adc_gym.errors import RunFailed, RunFailedWarning, import_extra
 from adc_gym.experiments.folder import locked
 from adc_gym.experiments.statistics import interval
@@ -74,6 +77,13 @@ def test_a_mistake_gives_one_line_and_no_folder(adc, tmp_path, words, message):
     assert (code, error.count("\n")) == (2, 1)
     assert message in error
     assert not list(tmp_path.iterdir())
+
+
+def test_seeds_may_be_given_as_ranges():
+    assert make_parser().parse_args(["compare", "--seeds", "0-2, 7"]).seeds == [0, 1, 2, 7]
+    for text in ("3-1", f"0-{10**30}"):
+        with pytest.raises(argparse.ArgumentTypeError, match="must rise"):
+            options.seeds(text)
 
 
 def test_one_failed_run_loses_no_other(tmp_path):

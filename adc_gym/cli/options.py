@@ -1,6 +1,7 @@
 """Options that several commands share."""
 
 import argparse
+import re
 import secrets
 import time
 from collections.abc import Callable
@@ -10,6 +11,7 @@ from typing import Any, TypeVar
 from adc_gym.names import builtin_names
 
 T = TypeVar("T")
+_MOST_SEEDS_IN_RANGE = 10_000
 
 
 def comma_list(parse: Callable[[str], T]) -> Callable[[str], list[T]]:
@@ -67,8 +69,20 @@ def add_metric(parser: Any) -> None:
     )
 
 
+def seeds(text: str) -> list[int]:
+    """Numbers and ranges, such as `0-9,20`. A range includes its end."""
+    listed: list[int] = []
+    for part in comma_list(str)(text):
+        ends = re.fullmatch(r"(\d+)-(\d+)", part)
+        span = range(int(ends[1]), int(ends[2]) + 1) if ends else [int(part)]
+        if not span or span[_MOST_SEEDS_IN_RANGE:]:
+            raise argparse.ArgumentTypeError(f"the range {part} must rise, over at most {_MOST_SEEDS_IN_RANGE:,} seeds")
+        listed += span
+    return listed
+
+
 def add_seeds(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--seeds", type=comma_list(int), default="0,1,2", help="(default: %(default)s)")
+    parser.add_argument("--seeds", type=seeds, default="0,1,2", help="a list, or a range like 0-9 (default: 0,1,2)")
 
 
 def add_sweep_options(parser: argparse.ArgumentParser) -> None:
