@@ -1,5 +1,6 @@
 import argparse
 import json
+import random
 import subprocess
 import sys
 from dataclasses import replace
@@ -15,6 +16,7 @@ import adc_gym
 from adc_gym.cli import options
 from adc_gym.cli.main import make_parser
 from adc_gym.errors import RunFailed, RunFailedWarning, import_extra
+from adc_gym.experiments.executors import Failure
 from adc_gym.experiments.folder import locked
 from adc_gym.experiments.statistics import interval
 from adc_gym.tasks.loading import load_task
@@ -93,6 +95,13 @@ def test_one_failed_run_loses_no_other(tmp_path):
     assert "oops" in next(tmp_path.glob("runs/*/error.txt")).read_text()
     with pytest.raises(RunFailed, match="oops"):
         adc_gym.run(blobs(), Breaks)
+
+
+@pytest.mark.parametrize("choose", [lambda: np.random.default_rng().choice(1, p=[np.nan]), lambda: random.choice([])])
+def test_a_failure_is_placed_in_the_users_code_and_not_in_the_library_that_it_called(choose):
+    with pytest.raises((ValueError, IndexError)) as caught:
+        choose()
+    assert "(test_compare.py, line" in Failure.of("run", caught.value).message
 
 
 def test_a_folder_is_never_mixed_with_other_settings_or_data(tmp_path):

@@ -1,5 +1,6 @@
 """Where jobs run: in this process, in local processes, or on a Ray cluster. All take the same steps."""
 
+import sysconfig
 import traceback
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
@@ -38,6 +39,11 @@ class Job(Protocol):
         """Do the run, yielding the share done wherever another run may take a turn."""
 
 
+def _is_users(file: str) -> bool:
+    """Whether code is outside Python and its packages. Compiled Cython names its files without their package's path."""
+    return not ("-packages" in file or file.startswith(sysconfig.get_path("stdlib")) or file.endswith(".pyx"))
+
+
 @dataclass(frozen=True)
 class Failure:
     run: str
@@ -50,7 +56,7 @@ class Failure:
         message = " ".join(str(error).split())
         if not isinstance(error, InputError):
             frames = traceback.extract_tb(error.__traceback__)
-            place = next((frame for frame in reversed(frames) if "-packages" not in frame.filename), frames[-1])
+            place = next((frame for frame in reversed(frames) if _is_users(frame.filename)), frames[-1])
             message = f"{type(error).__name__}: {message} ({Path(place.filename).name}, line {place.lineno})"
         return cls(run, message, "".join(traceback.format_exception(error)), isinstance(error, torch.OutOfMemoryError))
 
