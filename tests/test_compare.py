@@ -1,6 +1,7 @@
 import argparse
 import json
 import random
+import re
 import subprocess
 import sys
 from dataclasses import replace
@@ -128,6 +129,12 @@ def test_names_stay_text_in_tables_and_plots(tmp_path):
     adc_gym.run(task, "equal", out=tmp_path, **QUICK)
     assert {*pd.read_csv(next(tmp_path.glob("runs/*/collected.csv"))).source} == {"'=1+1", r"$\bad$", "-3"}
     assert pd.read_csv(tmp_path / "results.csv")["task"][0] == "'@task"
+
+
+def test_the_regret_has_a_paired_difference_too():
+    comparison = adc_gym.compare("generated", ["equal", "ucb"], seeds=range(8), workers=1)
+    regret = comparison.table.groupby("agent")["regret"].mean()
+    assert re.search(rf"regret {regret['ucb'] - regret['equal']:+.3f} ± [\d.]+ \(better\)", str(comparison))
 
 
 def test_intervals_are_students():

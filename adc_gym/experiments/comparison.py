@@ -100,10 +100,11 @@ class Comparison:
         if control is None or runs["agent"].nunique() == 1:
             return ""
         lines = [f"Paired difference from {control}"]
-        low, high = score_bounds(self.task.metric)
+        columns = [name for name in ("worst", "mean", "regret") if name in runs]
+        low, high = score_bounds(self.task.metric)  # Only a loss has a regret, so the two share bounds and sign.
         for agent in runs["agent"].unique():
             said = []
-            for name in ("worst", "mean") if agent != control else ():
+            for name in columns if agent != control else ():
                 if gap := paired_difference(runs, agent, control, name):
                     shown = gap.within((low - high, high - low), f"+{self._style}")
                     said.append(f"{name} {shown} ({verdict(gap, self.task.metric.sign)})")
