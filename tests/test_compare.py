@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import blobs, noisy_network
+from matplotlib.figure import Figure
 from matplotlib.image import imread
 from scipy import stats
 
@@ -19,6 +20,7 @@ from adc_gym.cli.main import make_parser
 from adc_gym.errors import RunFailed, RunFailedWarning, import_extra
 from adc_gym.experiments.executors import Failure
 from adc_gym.experiments.folder import locked
+from adc_gym.experiments.plots import plot_worst
 from adc_gym.experiments.statistics import interval
 from adc_gym.tasks.loading import load_task
 
@@ -135,6 +137,15 @@ def test_the_regret_has_a_paired_difference_too():
     comparison = adc_gym.compare("generated", ["equal", "ucb"], seeds=range(8), workers=1)
     regret = comparison.table.groupby("agent")["regret"].mean()
     assert re.search(rf"regret {regret['ucb'] - regret['equal']:+.3f} ± [\d.]+ \(better\)", str(comparison))
+
+
+def test_a_curve_has_one_point_at_each_spending(tmp_path, monkeypatch):
+    drawn = []
+    monkeypatch.setattr(Figure, "savefig", lambda figure, path: drawn.append(figure.axes[0].lines[0].get_xydata()))
+    comparison = adc_gym.compare("generated", ["equal"], seeds=[0], budget=80, steps=20, workers=1)
+    plot_worst(comparison, tmp_path / "worst.png")
+    assert (np.diff(drawn[0][:, 0]) > 0).all()
+    assert drawn[0][-1].tolist() == [80, comparison.results[0].worst]
 
 
 def test_intervals_are_students():

@@ -55,6 +55,9 @@ def plot_worst(comparison: Comparison, path: Path) -> None:
             curves += [point | {"agent": result.agent} for point in result.curve]
         points = pd.DataFrame(curves)
         along = "step"
+        # The last steps only train. Of the points at one spending, the latest is drawn.
+        spent = points.groupby(["agent", "step"], as_index=False)["spent"].mean()
+        points = points.merge(spent.drop_duplicates(["agent", "spent"], keep="last")[["agent", "step"]])
     with figure(path) as (axes,):
         for agent, own_points in points.groupby("agent", sort=False):
             draw_band(axes, own_points, along, "spent", "worst", str(agent), score_bounds(comparison.task.metric))
