@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -146,6 +147,12 @@ def test_a_curve_has_one_point_at_each_spending(tmp_path, monkeypatch):
     plot_worst(comparison, tmp_path / "worst.png")
     assert (np.diff(drawn[0][:, 0]) > 0).all()
     assert drawn[0][-1].tolist() == [80, comparison.results[0].worst]
+
+
+@pytest.mark.parametrize("data", ["people.csv", Path("photos")])
+def test_data_in_place_of_a_task_is_told_where_it_goes(data):
+    with pytest.raises(adc_gym.InputError, match="task_from_table"):
+        adc_gym.run(data)
 
 
 def test_intervals_are_students():

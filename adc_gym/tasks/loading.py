@@ -15,6 +15,8 @@ def load_task(task: str | AnyTask, data_dir: str | Path | None = None, **changes
 
     `device` is for a task whose inputs go through a frozen model.
     """
+    if isinstance(task, Path) or (isinstance(task, str) and Path(task).suffix and ":" not in task):
+        raise InputError(f"{task} is data and not a task's name; use --data, or adc_gym.task_from_table in Python")
     loaded = resolve("task", task) if isinstance(task, str) else task
     changes = {name: value for name, value in changes.items() if value is not None}
     if isinstance(task, str) and callable(loaded):
