@@ -162,6 +162,13 @@ def test_intervals_are_students():
     assert f"{interval([0.5]):.2f}" == "0.50"
 
 
+def test_editors_and_notebooks_can_find_the_public_names():
+    source = Path(adc_gym.__file__).read_text("utf-8")
+    for_editors = re.findall(r"from adc_gym\.(\S+) import (\w+) as", source)
+    assert {name: module for module, name in for_editors} == adc_gym._EXPORTS
+    assert set(adc_gym.__all__) <= set(dir(adc_gym))
+
+
 def test_importing_and_help_do_not_import_torch():
     code = "import sys, adc_gym.cli.main as m; m.make_parser().format_help(); sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
