@@ -11,9 +11,11 @@ from importlib import import_module
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pandas as pd
 import pytest
 import torch
+from helpers import write_images
 from matplotlib.figure import Figure
 from PIL import Image
 from script_files import write_data_sets
@@ -115,6 +117,21 @@ def test_a_command_in_its_own_process_is_measured_or_stops_the_script():
     assert re.fullmatch(USAGE, str(commands.run_adc("--help")))
     with pytest.raises(SystemExit, match="adc nonsense failed"):
         commands.run_adc("nonsense")
+
+
+def test_manual_tutorial(run):
+    write_images(Path("labelled/north"))
+    assert "16 pictures are in photos, 4 in new-photos" in run("lay-out labelled")
+    with pytest.raises(SystemExit, match="photos is there already"):
+        run("lay-out labelled")
+    files = sorted(Path("photos").glob("*/*"))
+    truth = ["light" if np.asarray(Image.open(file)).mean() > 125 else "dark" for file in files]
+    names = [f"north/{file.name}" for file in files]
+    pd.DataFrame({"item_id": names, "label": ""}).to_csv("batch.csv", index=False)
+    run("label batch.csv")
+    assert pd.read_csv("batch.csv")["label"].tolist() == truth
+    pd.DataFrame({"image": names, "prediction": ["neither"] * 4 + truth[4:]}).to_csv("predictions.csv", index=False)
+    assert re.search(r"north +16 +0.75", run("check predictions.csv"))
 
 
 def test_manual_reference(run):

@@ -1,1 +1,1 @@
-"""Pages of the manual that are written by a program."""
+"""Programs that write a page of the manual, or that a page uses."""
