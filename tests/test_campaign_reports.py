@@ -11,6 +11,7 @@ from test_campaign import answered, pool, start
 
 from adc_gym import Campaign
 from adc_gym.campaign.outlook import Outlook
+from adc_gym.campaign.summary import need_text
 
 CAMERAS = ("a", "b", "c", "hard")
 
@@ -92,6 +93,15 @@ def test_the_advice_is_to_stop_once_the_curve_is_seen_to_be_flat():
     assert outlook([0.6, 0.68, 0.74, 0.79]).advise().advice == "continue"
     assert outlook([0.98]).advise().advice == "continue"
     assert outlook([0.7, 0.7, 0.7, 0.7], target=0.95, noisy=True).needs(0)["limit"] == "labels"
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "text"),
+    [(0, None, "90 (may be none, or prove"), (5, None, "90 (at least 5; may prove"), (0, 300, "90 (0 to 300)")],
+)
+def test_a_forecast_says_which_of_its_ends_are_open(low, high, text):
+    source = {"outlook": "reachable", "labels_to_target": {"estimate": 90, "low": low, "high": high}}
+    assert need_text(source, "labels_to_target").startswith(text)
 
 
 def test_a_new_source_is_not_given_up_before_it_has_labels():

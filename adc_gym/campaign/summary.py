@@ -68,6 +68,8 @@ def need_text(source: dict[str, Any], field: str) -> str:
         reasons = {"met": "none: target met", "unknown": "not known yet", "out of reach": "out of reach"}
         return reasons[source["outlook"]] if field == "labels_to_target" else ""
     need = source[field]
+    if need["high"] is None and not need["low"]:
+        return f"{need['estimate']:,} (may be none, or prove out of reach)"
     if need["high"] is None:
         return f"{need['estimate']:,} (at least {need['low']:,}; may prove out of reach)"
     return f"{need['estimate']:,} ({need['low']:,} to {need['high']:,})"
@@ -82,7 +84,8 @@ def total_text(status: "Status") -> str:
     cost = round(sum(source["cost_to_target"]["estimate"] for source in reachable), 6)
     beyond = round(cost - status.left - status.pending, 6)
     verdict = f"{beyond:,} more than the budget has left" if beyond > 0 else "within the budget"
-    return f"The sources that can still reach it need about {labels:,} more labels. That costs {cost:,}, {verdict}."
+    price = f"That costs {cost:,}, which is {verdict}."
+    return f"The sources that can still reach it need about {labels:,} more labels. {price}"
 
 
 def agreement_text(entry: dict[str, Any]) -> str:
@@ -97,11 +100,11 @@ def agreement_text(entry: dict[str, Any]) -> str:
 def _needs(status: "Status") -> str:
     if status.target is None:
         return ""
+    columns = {"more labels (90% interval)": "labels_to_target"}
+    if any(source["price"] != 1 for source in status.sources):
+        columns["cost"] = "cost_to_target"
     needs = {
-        source["source"]: {
-            "more labels (90% interval)": need_text(source, "labels_to_target"),
-            "cost": need_text(source, "cost_to_target"),
-        }
+        source["source"]: {title: need_text(source, field) for title, field in columns.items()}
         for source in status.sources
     }
     lines = [f"To reach the target of {status.target:g}:", _table(needs), total_text(status)]
