@@ -33,8 +33,9 @@ def test_the_tutorial_leads_from_unlabelled_pictures_to_an_onnx_file(adc, rng, m
     for line in commands.splitlines():
         match shlex.split(line):
             case ["adc", *words]:
-                status, _, error = adc(*words)
+                status, out, error = adc(*words)
                 assert status == 0, error
+                assert ("Pretrained encoder: " in out) == ("init" in words)
             case ["python", "-m", script, *words]:
                 import_module(script).main(words)
             case words:

@@ -64,7 +64,7 @@ def start(
             notes += insert_tests(store, tests, reading.id_column)
         with naming_guesses(pool.notes):
             rehearse(store)
-    return [_heading(setup), *shrinking_notes(pool), *notes]
+    return [_heading(setup), *_encoder_notes(setup), *shrinking_notes(pool), *notes]
 
 
 def extend(store: Store, data: Data, options: Mapping[str, Any], prices: Mapping[Any, float]) -> list[str]:
@@ -82,3 +82,8 @@ def _heading(setup: Setup) -> str:
     inputs = ", ".join(f"{name} ({kind})" for name, kind in setup.columns.items())
     classes = f" of {listed(setup.classes, 12)}" if setup.classes else ""
     return f"{setup.kind.capitalize()}{classes} from {inputs}"
+
+
+def _encoder_notes(setup: Setup) -> list[str]:
+    backbone = setup.encoder.get("backbone")
+    return [f"Pretrained encoder: {backbone}"] if backbone else []
