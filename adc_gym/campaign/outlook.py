@@ -35,6 +35,7 @@ class Outlook:
         sources: With their scores, histories and counts.
         agreements: Each source's entry in the agreement between labellers.
         picks: Whether items are picked, and not drawn at random.
+        has_one_class: Whether all labels so far are of one class.
     """
 
     sources: list[Source]
@@ -43,6 +44,7 @@ class Outlook:
     higher_is_better: bool
     num_classes: int
     picks: bool
+    has_one_class: bool = False
 
     def needs(self, number: int) -> dict[str, Any]:
         """The fields that a target adds to a source's entry."""
@@ -53,12 +55,12 @@ class Outlook:
         if source["score"] is not None:
             needed = self._labels_needed(number)
             useful = self._unlabelled(source) * (_USEFUL_SHARE if self.picks else 1)
-            if needed["estimate"] > useful:
-                state = "out of reach"
-                limit = self._limit(number, needed["estimate"])
-            else:
+            if needed["estimate"] <= useful:
                 state = "met" if self._has_met(source) else "reachable"
                 labels = {end: math.ceil(count) if count <= useful else None for end, count in needed.items()}
+            elif not self._is_thin(source):
+                state = "out of reach"
+                limit = self._limit(number, needed["estimate"])
         price = round(source["price"] * UNIT)
         costs = {end: None if count is None else to_amount(count * price) for end, count in labels.items()}
         return {"outlook": state, "labels_to_target": labels, "cost_to_target": costs, "limit": limit}
@@ -73,12 +75,12 @@ class Outlook:
             return Advice("continue", f"Too few labels are back to judge every source{names}.")
         if sum(source["labels"] for source in self.sources) < _LEAST_LABELS_TO_STOP:
             return Advice("continue", "Too few labels are back to rule out a rare class or a lucky start.")
+        if self.has_one_class:
+            return Advice("continue", "All labels so far are of one class, so the model cannot tell classes apart yet.")
         if self.target is not None:
             states = {number: self.needs(number)["outlook"] for number in measured}
-            reachable, beyond = (
-                listed([self.sources[number]["source"] for number in measured if states[number] == state])
-                for state in ("reachable", "out of reach")
-            )
+            reachable = self._names_in(states, "reachable")
+            beyond = self._names_in(states, "out of reach")
             if reachable:
                 remark = beyond and f" It seems out of reach for {beyond}."
                 return Advice("continue", f"More labels should bring {reachable} to the target.{remark}")
@@ -97,6 +99,9 @@ class Outlook:
         curve = self._curves[number]
         assert curve is not None, "a source with a score has a history"
         return curve
+
+    def _names_in(self, states: dict[int, str], wanted: str) -> str:
+        return listed([self.sources[number]["source"] for number, state in states.items() if state == wanted])
 
     def _by_gain(self, number: int) -> Advice:
         """A curve counts as flat only once it has been watched for a while."""

@@ -11,7 +11,6 @@ if TYPE_CHECKING:
     from adc_gym.campaign.status import Status
 
 _SIGNIFICANT_DIGITS = 3
-_EVIDENCE = {"estimate": "labels", "test": "test items"}
 LIMITS = {
     "labels": "wrong labels seem to limit it; have some re-checked",
     "pool": "its unlabelled items run out first; add more of them",
@@ -55,8 +54,11 @@ def number_text(value: float, *, like: float) -> str:
 def evidence_text(point: dict[str, Any]) -> str:
     if point["score"] is None:
         return ""
-    if point["origin"] in _EVIDENCE:
-        return f"{point['items']:,} {_EVIDENCE[point['origin']]}"
+    if point["origin"] == "test":
+        return f"{point['items']:,} test items"
+    if point["origin"] == "estimate":
+        tests = f" and {point['test_items']:,} test items" if point["test_items"] else ""
+        return f"{point['items']:,} labels{tests}"
     return f"{point['items']:,} random items, at {point['model_labels']:,} labels"
 
 
@@ -66,6 +68,8 @@ def need_text(source: dict[str, Any], field: str) -> str:
         reasons = {"met": "none: target met", "unknown": "not known yet", "out of reach": "out of reach"}
         return reasons[source["outlook"]] if field == "labels_to_target" else ""
     need = source[field]
+    if need["high"] is None and not need["low"]:
+        return f"{need['estimate']:,} (may be none, or prove out of reach)"
     if need["high"] is None:
         return f"{need['estimate']:,} (at least {need['low']:,}; may prove out of reach)"
     return f"{need['estimate']:,} ({need['low']:,} to {need['high']:,})"
@@ -80,7 +84,8 @@ def total_text(status: "Status") -> str:
     cost = round(sum(source["cost_to_target"]["estimate"] for source in reachable), 6)
     beyond = round(cost - status.left - status.pending, 6)
     verdict = f"{beyond:,} more than the budget has left" if beyond > 0 else "within the budget"
-    return f"The sources that can still reach it need about {labels:,} more labels. That costs {cost:,}, {verdict}."
+    price = f"That costs {cost:,}, which is {verdict}."
+    return f"The sources that can still reach it need about {labels:,} more labels. {price}"
 
 
 def agreement_text(entry: dict[str, Any]) -> str:
@@ -95,11 +100,11 @@ def agreement_text(entry: dict[str, Any]) -> str:
 def _needs(status: "Status") -> str:
     if status.target is None:
         return ""
+    columns = {"more labels (90% interval)": "labels_to_target"}
+    if any(source["price"] != 1 for source in status.sources):
+        columns["cost"] = "cost_to_target"
     needs = {
-        source["source"]: {
-            "more labels (90% interval)": need_text(source, "labels_to_target"),
-            "cost": need_text(source, "cost_to_target"),
-        }
+        source["source"]: {title: need_text(source, field) for title, field in columns.items()}
         for source in status.sources
     }
     lines = [f"To reach the target of {status.target:g}:", _table(needs), total_text(status)]

@@ -81,7 +81,9 @@ class Predictor(ABC):
 
 
 class Learner(Predictor):
-    """Learns from a collection, which is its only way to a label.
+    """The base class of a learner. Override `learn` and `predict`; docs/extending.md has an example.
+
+    Its only way to a label is `self.collection`, whose `training_items()` are the inputs, labels and sources bought.
 
     The attributes that a subclass sets are its state. As long as they are numbers, arrays, tensors, or lists and dicts
     of those, they are saved and restored for it.
@@ -134,6 +136,7 @@ class Learner(Predictor):
         return {name: capture(value) for name, value in vars(self).items() if name not in self._GIVEN}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Take up what `state_dict` gave."""
         Restorer(self.device).restore_attributes(self, state)
 
     def objective_state(self) -> dict[str, Any]:
@@ -171,6 +174,19 @@ class Learner(Predictor):
     def num_learnt(self) -> int:
         """How many of the collected items it has learnt from."""
         return len(self.collection)
+
+    def will_change(self, num_updates: int) -> bool:
+        """Whether the model may predict otherwise after a `step` with that many updates."""
+        return True
+
+    def labels_until_change(self, labels_per_update: float) -> float:
+        """About how many more items can be collected at this pace while the model stays as it is."""
+        return 0
+
+    @property
+    def cross_validates(self) -> bool:
+        """Whether `leave_one_out` comes from fits that knew nothing of the item, not even through their settings."""
+        return False
 
     def leave_one_out(self) -> Tensor | None:
         """For a learner that can tell cheaply: its outputs for each of the `training_items`, without that label."""
