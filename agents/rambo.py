@@ -19,6 +19,7 @@ from adc_gym.rambo.samples import LEAST_SPARE_ITEMS, Rehearsal
 from adc_gym.rambo.utility import Parts, UtilityModel
 
 _POWER = 4  # A source's weight in the utility is its observed loss to this power.
+_SHORTLISTED_LOSS = 0.5  # As a share of the highest among the sources that can sell.
 _MOST_PROBES = 2048
 _FITTED = {
     "_to_points": KernelMap,
@@ -43,7 +44,7 @@ class RamboAgent(Stateful):
     estimator = "held-out"
 
     def __init__(
-        self, parts: Parts | None = None, fits: tuple[float, ...] = (0.2, 0.4, 0.65), num_trainings: int = 1024
+        self, parts: Parts | None = None, fits: tuple[float, ...] = (0.2, 0.4, 0.65), num_trainings: int = 512
     ) -> None:
         self.parts = parts or Parts()
         self.fits = fits
@@ -73,7 +74,7 @@ class RamboAgent(Stateful):
         counts = observation["counts"].astype(int)
         for source in np.flatnonzero(counts != self._num_seen).tolist():
             self._catch_up(source, counts[source])
-        sources = candidates(observation)
+        sources = _shortlist(observation)
         return int(sources[self._utilities(sources, observation).argmax()])
 
     def state_dict(self) -> dict[str, Any]:
@@ -157,11 +158,23 @@ class RamboAgent(Stateful):
         return np.concatenate([self._model.score(descriptions.of_batches(rows[None])) for rows in rows_by_source])
 
 
-def _item_weights(sources: np.ndarray, observation: Observation) -> Tensor:
-    """A soft maximum over the sources: the items of each share its weight. An unmeasured source counts as the worst."""
+def _relative_losses(observation: Observation) -> np.ndarray:
+    """Each source's loss as a share of the highest. An unmeasured source counts as the worst."""
     losses = observation["loss"].clip(min=0)
-    relative = np.where(observation["support"] > 0, losses / (losses.max() or 1), 1)
-    return torch.from_numpy(relative[sources] ** _POWER / np.bincount(sources)[sources]).float()
+    return np.where(observation["support"] > 0, losses / (losses.max() or 1), 1)
+
+
+def _shortlist(observation: Observation) -> np.ndarray:
+    """The sources to rank. A model of so few labels errs at times, and must not then spend on an easy source."""
+    sources = candidates(observation)
+    losses = _relative_losses(observation)[sources]
+    return sources[losses >= _SHORTLISTED_LOSS * losses.max()]
+
+
+def _item_weights(sources: np.ndarray, observation: Observation) -> Tensor:
+    """A soft maximum over the sources: the items of each share its weight."""
+    weights = _relative_losses(observation)[sources] ** _POWER
+    return torch.from_numpy(weights / np.bincount(sources)[sources]).float()
 
 
 make = RamboAgent

@@ -33,12 +33,13 @@ def test_a_batch_in_pieces_is_split_like_a_whole_one(agent, tmp_path):
     assert len(whole.next(999).items) == 48 and money(whole) == (140, 60, 0)
 
 
-def test_rambo_keeps_its_utility_model_across_commands(tmp_path, monkeypatch):
-    campaign = after_one_batch(tmp_path, "rambo")
+@pytest.mark.parametrize("picker", ["random", "margin"])
+def test_rambo_keeps_its_utility_model_across_commands(picker, tmp_path, monkeypatch):
+    campaign = after_one_batch(tmp_path, "rambo", picker=picker)
     campaign.next(2)
     monkeypatch.setattr(RamboAgent, "_fit", None)
     monkeypatch.setattr(Equal, "act", None)
-    assert len(campaign.next(4).items) == 4
+    assert campaign.next(8).counts["hard"] > 4
 
 
 def test_epsilon_greedy_goes_on_to_exploit_across_commands(tmp_path):

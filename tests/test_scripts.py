@@ -237,12 +237,14 @@ def test_paper_figure1(run):
 
 
 def test_paper_rambo_poster(run):
-    printed = run(f"mnist --sizes 20 5 --updates 2 --trainings 4 --studies budgets {ONE_SEED}")
-    assert re.search(rf"25 labels, random: {SCORE}, gain \+0.0000", printed)
+    line = f"mnist --sizes 20 5 --updates 2 --trainings 4 --studies budgets {ONE_SEED}"
+    printed = run(line)
+    assert re.search(rf"25 labels, random: {SCORE}, \+0.0000 over random", printed)
     assert re.search(rf"30 labels, rambo: {SCORE}", printed)
     assert is_drawn("rambo.png")
-    variants = import_module("scripts.paper.rambo_poster").variants(["ablation", "lambda"], extra=5)
-    assert len({name for name, _, _ in variants}) == 4 + 7 + 3
+    assert run(line) == printed  # From the scores that it kept.
+    variants = import_module("scripts.paper.rambo_poster").variants(["ablation", "lambda", "budgets"], extra=6)
+    assert len({(name, count) for name, _, count in variants}) == (4 + 3) * 3 + 7
 
 
 def test_paper_regret(run):

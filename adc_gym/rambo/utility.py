@@ -59,7 +59,9 @@ def deep_sets(weights: Tensor, inputs: Tensor) -> Tensor:
 
     The weights are one flat vector and the activations are smooth, since the hypergradient needs second derivatives.
     """
-    encoder, hidden, heads, linear = (each.view(shape) for each, shape in zip(weights.split(_SIZES), _SHAPES, strict=True))
+    encoder, hidden, heads, linear = (
+        each.view(shape) for each, shape in zip(weights.split(_SIZES), _SHAPES, strict=True)
+    )
     pooled = _apply(encoder, inputs).tanh().mean(-2)
     return _apply(heads, _apply(hidden, pooled).tanh()) + _apply(linear, inputs.mean(-2))
 

@@ -23,7 +23,6 @@ from adc_gym.rambo.utility import UtilityModel
 from adc_gym.tasks.task import Task
 
 
-
 def final_scores(task: Task, agent: str, seed: int, **settings: Any) -> np.ndarray:
     """Each source's test score after the episode that `adc_gym.run` plays, without the cost of its learning curve."""
     player = make_agent(agent)
