@@ -74,8 +74,10 @@ class RamboAgent(Stateful):
         counts = observation["counts"].astype(int)
         for source in np.flatnonzero(counts != self._num_seen).tolist():
             self._catch_up(source, counts[source])
-        sources = _shortlist(observation)
-        return int(sources[self._utilities(sources, observation).argmax()])
+        sources = [source for source in _shortlist(observation).tolist() if len(self._next_batches[source])]
+        if not sources:
+            return self._equal.act(observation)
+        return sources[self._utilities(sources, observation).argmax()]
 
     def state_dict(self) -> dict[str, Any]:
         state = super().state_dict()
@@ -148,8 +150,8 @@ class RamboAgent(Stateful):
     def _points(self, inputs: Tensor) -> Tensor:
         return self._to_points(self._embed(inputs)) if len(inputs) else self._probes.points[:0]
 
-    def _utilities(self, sources: np.ndarray, observation: Observation) -> np.ndarray:
-        """The score of each of these sources' next batch. Sources that can sell have one."""
+    def _utilities(self, sources: list[int], observation: Observation) -> np.ndarray:
+        """The score of each of these sources' next batch."""
         batches = [self._next_batches[source] for source in sources]
         probes = replace(self._probes, weights=_item_weights(self._probe_sources, observation))
         descriptions = describe(self._head, pseudo_labelled(torch.cat(batches), self._teacher), probes)

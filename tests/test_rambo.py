@@ -9,6 +9,7 @@ from helpers import blobs, finish, make
 from scipy.optimize import minimize
 from sklearn.linear_model import Ridge
 from torch import nn
+from traces import boxes, numbers, questions
 
 import adc_gym
 from adc_gym.agents.rambo import RamboAgent
@@ -197,6 +198,21 @@ def test_the_agent_is_equal_until_its_first_fit_and_then_favours_the_harder_sour
     assert len(fits) == 3
     assert rambo[:40] == equal[:40]
     assert rambo.count(0) < 0.75 * equal.count(0)
+
+
+@pytest.mark.parametrize("make_task", [numbers, boxes, questions])
+def test_the_agent_fits_on_labels_that_are_no_classes(make_task, tmp_path):
+    agent = RamboAgent(fits=(0.5,), num_trainings=8)
+    finish(make_task(tmp_path), agent, budget=24, steps=12, updates=2, batch_size=2, purchase_size=2)
+    assert agent._is_fitted and agent._model.weights.isfinite().all()
+
+
+def test_the_selector_picks_multi_label_items(rng):
+    inputs = rng.normal(size=(200, 3))
+    task = adc_gym.task_from_arrays(inputs, (inputs > 0).astype(int), [0] * 200, kind="multi-label")
+    rambo = adc_gym.Rambo(num_trainings=8)
+    result = adc_gym.pool(task, [rambo], initial=20, rounds=1, budget=25, seeds=[0]).results[0]
+    assert len(set(result.collected["id"])) == 25
 
 
 @pytest.mark.parametrize("picker", ["margin", "diverse"])

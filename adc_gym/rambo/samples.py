@@ -77,7 +77,7 @@ class Rehearsal:
         teacher = self.head.with_items(validation.points, validation.targets)
         validation += pseudo_labelled(self.unlabelled, teacher)
         growth = int(_GROWTH_PER_STAGE * len(offered))
-        size = min(self.batch_size, _LARGEST_BATCH, max(len(offered) // _NUM_STAGES, 1))
+        size = max(min(self.batch_size, _LARGEST_BATCH, len(offered) // _NUM_STAGES), 1)
         for stage in range(_NUM_STAGES):
             added = self.spare[offered[: stage * growth]]
             left = offered[stage * growth :]

@@ -19,6 +19,7 @@ from adc_gym.rambo.utility import Parts, UtilityModel
 _NUM_STEPS = 50  # Greedy steps in a round.
 _FINALISTS_PER_PICK = 3
 _BATCHES_PER_STEP = 64
+_MOST_PAIRS = 2**22  # Of items within batches, per step. Very large batches come in smaller numbers.
 NUM_PSEUDO_LABELLED = 1000  # Pool items that join the validation items.
 
 
@@ -121,7 +122,8 @@ class GreedySearch:
         for size in _batch_sizes(min(count, len(shortlist))):
             descriptions = describe(head, shortlist[left], validation)
             finalists = np.argsort(-model.score(descriptions.alone()))[: _FINALISTS_PER_PICK * size]
-            batches = finalists[draw_batches(len(finalists), _BATCHES_PER_STEP, size, rng)]
+            num_batches = min(_BATCHES_PER_STEP, _MOST_PAIRS // size**2 + 1)
+            batches = finalists[draw_batches(len(finalists), num_batches, size, rng)]
             best = left[batches[model.score(descriptions.of_batches(batches)).argmax()]]
             head = head.with_items(shortlist.points[best], shortlist.targets[best])
             left = np.setdiff1d(left, best)
