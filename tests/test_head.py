@@ -15,7 +15,7 @@ import adc_gym
 from adc_gym import InputError, task_from_arrays
 from adc_gym.data.encoders import Layout
 from adc_gym.data.tokens import CharacterTokens
-from adc_gym.learners.head import ridge
+from adc_gym.learners.head import covariances, ridge
 from adc_gym.learners.head.calibration import floored
 from adc_gym.learners.head.head import Head
 from adc_gym.learners.head.kernels import Kernel
@@ -236,3 +236,17 @@ def test_a_comparison_shows_what_a_user_would_do_otherwise():
         "pool-margin": "margin",
         "default": "diverse",
     }
+
+
+def test_very_wide_rows_get_the_same_answers_without_their_covariance(monkeypatch):
+    generator = torch.Generator().manual_seed(0)
+    rows = torch.randn(30, 60, generator=generator) * torch.tensor([20.0] * 3 + [1.0] * 57)
+    right = torch.randn(60, 2, generator=generator)
+
+    def answers():
+        basis = covariances.principal_directions(rows, 3)
+        return basis @ basis.T, covariances.solve_covariance(rows, torch.tensor(0.2), right)
+
+    plain = answers()
+    monkeypatch.setattr(covariances, "MOST_COLUMNS", 59)
+    torch.testing.assert_close(answers(), plain, atol=2e-3, rtol=0)

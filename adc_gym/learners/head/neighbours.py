@@ -9,7 +9,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from adc_gym.learners.head.chunks import chunks
-from adc_gym.learners.head.products import inner_products, scatter_matrix
+from adc_gym.learners.head.covariances import principal_directions
+from adc_gym.learners.head.products import inner_products
 from adc_gym.learners.head.row_index import RowIndex
 
 NUM_NEIGHBOURS = 15
@@ -42,7 +43,7 @@ class NeighbourGraph:
     @classmethod
     def fit(cls, pool: Tensor) -> Self:
         """Builds the graph of centred unit embeddings of shape (n, d)."""
-        projection = torch.linalg.eigh(scatter_matrix(pool).double()).eigenvectors[:, -SEARCH_DIMENSIONS:].float()
+        projection = principal_directions(pool, SEARCH_DIMENSIONS)
         points = F.normalize(pool @ projection)
         count = min(NUM_NEIGHBOURS, len(pool) // POOL_ITEMS_PER_NEIGHBOUR + 1)
         neighbours = _search(points, points, count)

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from adc_gym.learners.head.calibration import blend, fit_logit_weights
-from adc_gym.learners.head.products import scatter_matrix
+from adc_gym.learners.head.covariances import solve_covariance
 from adc_gym.learners.head.tokens import PADDING, sum_by_text, sum_by_token
 
 COVARIANCE_SHRINKAGE = 0.01
@@ -43,9 +43,8 @@ class SourceClassifier:
         counts = members.sum(0)
         means = members.T @ dense / counts[:, None]
         residuals = dense - means[sources]
-        covariance = scatter_matrix(residuals).double() / len(dense)
-        covariance.diagonal().add_(COVARIANCE_SHRINKAGE * dense.square().mean() + torch.finfo().eps)
-        slopes = torch.linalg.solve(covariance, means.T.double()).float()
+        ridge = COVARIANCE_SHRINKAGE * dense.square().mean() + torch.finfo().eps
+        slopes = solve_covariance(residuals, ridge, means.T)
         intercepts = counts.log() - (means.T * slopes).sum(0) / 2
 
         token_scores = torch.zeros(0, len(counts))
