@@ -10,7 +10,9 @@ import pytest
 from test_campaign import answered, pool, start
 
 from adc_gym import Campaign
+from adc_gym.campaign import training
 from adc_gym.campaign.outlook import Outlook
+from adc_gym.campaign.store import transaction
 
 CAMERAS = ("a", "b", "c", "hard")
 
@@ -198,3 +200,11 @@ def test_test_items_measure_your_own_model(adc):
     code, out, _ = adc("campaign score c losses.csv")
     assert code == 0 and "Measured your model on 100 test items" in out and campaign.status().metric == "your loss"
     assert scores() == pytest.approx([1 - each for each in expected])
+
+
+def test_the_head_scores_all_of_a_large_first_batch_from_a_sample_of_each_half(tmp_path, monkeypatch):
+    monkeypatch.setattr(training, "_MOST_LABELS_PER_HALF", 20)
+    campaign = start(tmp_path)
+    campaign.add(answered(campaign.next(120)))
+    with transaction(tmp_path) as store:
+        assert [row.seen for row in store.labelled_outputs()] == [20] * 120

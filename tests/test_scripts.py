@@ -54,7 +54,7 @@ def run(request, data_dir, tmp_path, monkeypatch, capsys):
 
     def run_adc(line):
         assert adc_main(line.split()) == 0
-        return commands.Usage(seconds=1, gigabytes=1)
+        return commands.Usage(seconds=1, gigabytes=1, cpu_seconds=1)
 
     def save_scripts_figure(figure, path, **keywords):
         if Path(path).name in ("worst.png", "allocation.png"):
@@ -245,6 +245,14 @@ def test_paper_vqa(run, tmp_path):
 def test_speed_campaign(run):
     printed = run("--sizes 200x2 --batch 20 --updates 2")
     assert re.search(rf"200 rows, 2 sources: init {USAGE}; next {USAGE}; add {USAGE}; status {USAGE}", printed)
+    assert re.search(rf"; export {USAGE}; extend {USAGE}", printed)
+
+
+def test_speed_start_up(run, monkeypatch):
+    monkeypatch.setattr(commands, "run_python", lambda *_: commands.Usage(seconds=1, gigabytes=1, cpu_seconds=2))
+    monkeypatch.setattr("compileall.compile_dir", lambda *_, **__: None)
+    printed = run(f"{ROOT} --rows 100 --batch 4 --repeats 1")
+    assert re.search(r"second next +1.0 +1.0 +1.0", printed) and "Importing pandas, torch alone: 2.00" in printed
 
 
 def test_speed_env(run):

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from adc_gym.campaign.configuration import Setup
@@ -13,6 +14,7 @@ from adc_gym.campaign.histories import Point, as_point, keep_scores
 from adc_gym.campaign.items import at_hand, fetch
 from adc_gym.campaign.store import Store
 from adc_gym.campaign.stored_log import StoredLog, for_all_classes, keep_left_out, label_rows, read_log
+from adc_gym.campaign.stored_outputs import Outputs
 from adc_gym.core.prediction_log import Predictions
 from adc_gym.data.split import Split
 from adc_gym.estimates.current import can_estimate, current_scores
@@ -70,7 +72,7 @@ class Measurer:
         log = read_log(store)
         return cls(store.setup, store.num_sources, task, np.array(numbers), np.array(sampled), random, log, tests)
 
-    def measure(self, learner: Learner, halves: Tensor | None) -> Measurement:
+    def measure(self, learner: Learner, halves: Outputs | None) -> Measurement:
         """A source with enough test items is scored on those alone. A few are added to the other evidence."""
         objective = self.task.objective
         tests = self._test_predictions(learner)
@@ -93,13 +95,13 @@ class Measurer:
                     points[source] = as_point(tested, len(self.numbers), "test") or points[source]
         return Measurement(self.setup, points, estimates, left_out)
 
-    def _evidence(self, learner: Learner, halves: Tensor | None, left_out: Predictions | None) -> Evidence:
+    def _evidence(self, learner: Learner, halves: Outputs | None, left_out: Predictions | None) -> Evidence:
         num_labels = len(self.numbers)
         sources = self.task.pool.sources[num_labels:]
         rows = sample_rows(sources, np.random.default_rng(self.setup.seed))
         pool = PoolSample(self.sampled[rows], sources[rows], self._outputs(learner, self.task.pool, num_labels + rows))
         log = self.log.batches_from("model", "halves") if halves is None else []
-        of_halves = self._of_labelled(halves, num_labels // 2)
+        of_halves = halves and self._of_labelled(torch.from_numpy(halves.rows), halves.model_labels)
         return Evidence(num_labels, pool, log, of_halves, left_out, is_cross_validated=learner.cross_validates)
 
     def _of_labelled(self, outputs: Tensor | None, model_labels: int) -> Predictions | None:

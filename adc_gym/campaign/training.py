@@ -1,5 +1,6 @@
 """The campaign's model, trained from scratch on all its labels. No lock is held meanwhile."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -31,10 +32,12 @@ from adc_gym.picking.arrays import pick
 from adc_gym.picking.candidates import apply_picker, get_picker
 from adc_gym.tasks.choosing import choose_model, choose_network
 from adc_gym.tasks.metrics import LEAST_ITEMS_FOR_SHARES, usual_metric
+from adc_gym.tasks.models import ClosedForm
 from adc_gym.tasks.options import TaskOptions
 from adc_gym.tasks.task import Task
 
 QUICK_SHARE = 0.25  # Of the usual updates, for a model that is not kept.
+_MOST_LABELS_PER_HALF = 4000
 
 
 def make_task(setup: Setup, items: Items, labels: Sequence[Any], device: str | None) -> Task:
@@ -122,15 +125,20 @@ class TrainingJob:
         num_updates = max(round(share * self.training.updates), 1)
         return train_from_scratch(self.recipe, self.collect(rows), num_updates, self.seed)
 
-    def across_halves(self) -> torch.Tensor:
-        """Each item's outputs from a model trained on the other half."""
+    def across_halves(self) -> Outputs:
+        """Each item's outputs from a model trained on the other half.
+
+        The head learns only a sample of a large half, which would cost as much as the model itself.
+        """
         even = np.arange(0, len(self.numbers), 2)
         odd = np.arange(1, len(self.numbers), 2)
+        step = math.ceil(len(even) / _MOST_LABELS_PER_HALF) if isinstance(self.task.model, ClosedForm) else 1
         parts = [
-            candidates_of(self.fit(other, QUICK_SHARE), self.task.pool.take_inputs, own).outputs()
+            candidates_of(self.fit(other[::step], QUICK_SHARE), self.task.pool.take_inputs, own).outputs()
             for own, other in [(even, odd), (odd, even)]
         ]
-        return torch.cat(parts).cpu()[np.concatenate([even, odd]).argsort()]
+        rows = torch.cat(parts).cpu()[np.concatenate([even, odd]).argsort()]
+        return Outputs(self.numbers, rows.numpy(), len(odd[::step]), "halves")
 
 
 def train(folder: Path, device: str | None) -> None:
@@ -157,7 +165,7 @@ def train(folder: Path, device: str | None) -> None:
         if revision < (store.fact("model") or {}).get("revision", 0):
             return  # Another command has meanwhile trained on more.
         if halves is not None:
-            Outputs(job.numbers, halves.numpy(), num_labels // 2, "halves").keep(store)
+            halves.keep(store)
         measurement.keep(store)
         store.set_model_files(model_files(job.task, learner))
         store.set_fact("model", {"revision": revision, "labels": num_labels, "name": setup.model})

@@ -13,6 +13,7 @@ KILOBYTES_PER_GIGABYTE = 2**20
 class Usage:
     seconds: float
     gigabytes: float
+    cpu_seconds: float
 
     def __str__(self) -> str:
         return f"{self.seconds:.1f} s, {self.gigabytes:.2f} GB"
@@ -20,10 +21,15 @@ class Usage:
 
 def run_adc(line: str) -> Usage:
     """Run `adc LINE` in the current folder, and return its time and peak memory. Exits if it fails."""
+    return run_python("-m", "adc_gym", *line.split())
+
+
+def run_python(*arguments: str) -> Usage:
     start = time.perf_counter()
-    process = subprocess.Popen([sys.executable, "-m", "adc_gym", *line.split()], stdout=subprocess.DEVNULL)
+    process = subprocess.Popen([sys.executable, *arguments], stdout=subprocess.DEVNULL)
     _, status, resources = os.wait4(process.pid, 0)
     process.returncode = os.waitstatus_to_exitcode(status)
     if process.returncode:
-        sys.exit(f"adc {line} failed")
-    return Usage(time.perf_counter() - start, resources.ru_maxrss / KILOBYTES_PER_GIGABYTE)
+        sys.exit(f"python {' '.join(arguments)} failed")
+    seconds = time.perf_counter() - start
+    return Usage(seconds, resources.ru_maxrss / KILOBYTES_PER_GIGABYTE, resources.ru_utime + resources.ru_stime)

@@ -22,19 +22,28 @@ def make_pool(num_rows: int, num_sources: int, rng: np.random.Generator) -> pd.D
     return pool
 
 
+def labels_of(items: pd.DataFrame) -> np.ndarray:
+    return np.where(items["x0"] > 0, "high", "low")
+
+
+def fill_in(file: str) -> None:
+    batch = pd.read_csv(file)
+    batch.assign(label=labels_of(batch)).to_csv(file)
+
+
 def measure(batch_size: int, updates: int | None) -> dict[str, commands.Usage]:
-    """On pool.csv in the current folder. `next` and `add` are those of the second batch, which has a model."""
+    """On pool.csv and more.csv in the current folder. `next` and `add` are those of the second batch, which has a model."""
     init = f"campaign init c --data pool.csv --classes low,high --budget {5 * batch_size}"
     if updates:
         init += f" --updates {updates}"
     usage = {"init": commands.run_adc(init)}
     for _ in range(2):
         usage["next"] = commands.run_adc(f"campaign next c --count {batch_size} --out batch.csv")
-        batch = pd.read_csv("batch.csv")
-        batch["label"] = np.where(batch["x0"] > 0, "high", "low")
-        batch.to_csv("batch.csv")
+        fill_in("batch.csv")
         usage["add"] = commands.run_adc("campaign add c batch.csv")
     usage["status"] = commands.run_adc("campaign status c --html report.html")
+    usage["export"] = commands.run_adc("campaign export c --labels labels.csv --model model")
+    usage["extend"] = commands.run_adc("campaign extend c --data more.csv")
     return usage
 
 
@@ -49,6 +58,7 @@ def main(argv: list[str] | None = None) -> None:
     for num_rows, num_sources in arguments.sizes:
         with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
             make_pool(num_rows, num_sources, rng).to_csv("pool.csv", index=False)
+            make_pool(arguments.batch, num_sources, rng).to_csv("more.csv", index=False)
             usage = measure(arguments.batch, arguments.updates)
         shown = "; ".join(f"{command} {used}" for command, used in usage.items())
         print(f"{num_rows:,} rows, {num_sources} sources: {shown}")
