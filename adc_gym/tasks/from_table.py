@@ -12,13 +12,13 @@ from adc_gym.data.cells import to_codes, to_text
 from adc_gym.data.columns import KINDS, column_kinds, sampled_rows
 from adc_gym.data.copies import only_where, table_copies
 from adc_gym.data.default_backbones import default_backbone, with_backbone
-from adc_gym.data.encoders import ImageEncoder, TableEncoder, fit_encoder, typical_size
+from adc_gym.data.encoders import ImageEncoder, TableEncoder, fit_encoder
 from adc_gym.data.folders import read_folder, read_metadata
 from adc_gym.data.giveaways import without_restatements
-from adc_gym.data.images import ImageColumn, is_image_folder
+from adc_gym.data.images import ImageColumn, image_column, is_image_folder, typical_size
 from adc_gym.data.item_copies import item_copies
 from adc_gym.data.label_values import IF_IT_IS_A_LABEL, marked_unlabelled, naming_guesses
-from adc_gym.data.roles import Roles, is_perceptual, sources_of, targets_of
+from adc_gym.data.roles import Roles, is_perceptual, joined_column, sources_of, targets_of
 from adc_gym.data.split import Split
 from adc_gym.data.tables import Data, Table, listed
 from adc_gym.data.totals import without_totals
@@ -155,8 +155,9 @@ def _separated(
 ) -> tuple[Split, Split]:
     """`sides` are the pool, from the first table, and perhaps test items, from the last."""
     parts = list(zip([tables[0], tables[-1]], sides, strict=False))
-    image = next((name for name, kind in kinds.items() if kind == "image"), None)
-    if image:
+    image_size = None
+    if image := image_column(kinds):
+        image_size = typical_size(tables[0], image).tolist()
         levels = ImageColumn(tables[0], image).find_levels()
         files: list[Any] = [ImageColumn(table, image, levels) for table, _ in parts]
         equal, copies = item_copies([replace(side, inputs=own) for side, own in zip(sides, files, strict=True)])
@@ -167,7 +168,7 @@ def _separated(
         codes, _ = to_codes(pd.concat([to_text(table.column(group_column).iloc[side.ids]) for table, side in parts]))
         groups = only_where(codes, codes >= 0)
         notes.append(f"Group: {group_column}")
-    return separated(options, sides, equal, copies, groups, notes)
+    return separated(options, sides, equal, copies, notes, groups=groups, image_size=image_size)
 
 
 def _encode(encoder: ImageEncoder | TableEncoder, tables: list[Table], device: str | None) -> Encoded:
@@ -188,10 +189,9 @@ def _read(data: Data, roles: Roles, encoding: str | None, decimal: str | None, n
 
 def _labelled(tables: list[Table], roles: Roles, mark: object, kind: str | None, notes: list[str]) -> list[Table]:
     """The tables without their rows that lack a label."""
-    columns = [table.column(roles.label) for table in tables]
     held_out = [roles.held_out_rows(tables[0]), *(np.ones(len(table), bool) for table in tables[1:])]
     marked = marked_unlabelled(
-        columns[0] if len(columns) == 1 else pd.concat(map(to_text, columns)),
+        joined_column(tables, roles.label),
         f"{tables[0].name}, column {roles.label!r}",
         held_out=np.concatenate(held_out),
         mark=mark,
@@ -199,9 +199,9 @@ def _labelled(tables: list[Table], roles: Roles, mark: object, kind: str | None,
     )
     kept = []
     for table, is_marked in zip(tables, np.split(marked, [len(tables[0])]), strict=False):
-        if is_marked.any():
+        if is_marked.any() and mark != "":
             value = str(table.column(roles.label).iloc[int(is_marked.argmax())])
-            notes.append(f"Taken as no label: {value!r}{IF_IT_IS_A_LABEL}")
+            notes.append(f"Taken as no label: {value!r}{IF_IT_IS_A_LABEL if mark is None else ''}")
         missing = is_marked | ~roles.labelled_rows(table)
         if missing.all():
             raise InputError(f"{table.name} has no labels in column {roles.label!r}")

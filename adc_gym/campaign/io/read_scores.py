@@ -13,7 +13,8 @@ from adc_gym.campaign.store import Store
 from adc_gym.campaign.stored_log import label_rows, objective_of, own_loss_objective
 from adc_gym.campaign.stored_outputs import Outputs
 from adc_gym.data.cells import to_numbers, to_text
-from adc_gym.data.tables import Data, Table, listed, read_table
+from adc_gym.data.table_files import read_table
+from adc_gym.data.tables import Data, Table, listed
 from adc_gym.errors import InputError
 from adc_gym.estimates.intervals import score_on_tests
 
