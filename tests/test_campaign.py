@@ -325,3 +325,8 @@ def test_an_error_that_follows_from_a_guessed_mark_says_how_to_undo_the_guess(ad
     pd.DataFrame({"x": np.arange(60) % 7, "source": "only", "label": labels}).to_csv("pool.csv", index=False)
     code, _, error = adc(command, "--data pool.csv", options)
     assert code == 2 and "'null'; if it is one, pass --missing-label ''" in error
+
+
+def test_a_misspelt_setting_is_named(campaign):
+    with pytest.raises(InputError, match="unknown setting 'buget'"):
+        campaign.set(buget=500)

@@ -7,6 +7,7 @@ from typing import Any
 from adc_gym.campaign import configuration
 from adc_gym.campaign.items import fetch
 from adc_gym.campaign.store import Store
+from adc_gym.errors import require_choice
 
 _SAMPLE_PER_SOURCE = 100
 _OF_TRAINING = ("classes", "model", "metric", "updates")
@@ -14,6 +15,8 @@ _OF_TRAINING = ("classes", "model", "metric", "updates")
 
 def change_settings(store: Store, changes: Mapping[str, Any], device: str | None) -> bool:
     """`changes` are the keywords of `with_changes`. Returns whether the model or the estimates are outdated now."""
+    for name in changes:
+        require_choice("setting", name, configuration.SETTINGS)
     given = {name: value for name, value in changes.items() if value is not None}
     old = store.setup
     new = configuration.with_changes(old, **given)

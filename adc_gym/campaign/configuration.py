@@ -14,6 +14,7 @@ from adc_gym.money import to_units
 from adc_gym.names import resolve
 
 UNDECIDED = "auto"
+SETTINGS = ("budget", "classes", "agent", "picker", "model", "metric", "target", "updates")  # Those that may change.
 _LEAST_CLASSES = {"classification": 2, "multi-label": 2, "detection": 1, "regression": 0}
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from adc_gym.campaign import configuration
-from adc_gym.campaign.configuration import Setup
+from adc_gym.campaign.configuration import SETTINGS, Setup
 from adc_gym.campaign.encoding import shrinking_notes, with_defaults, with_encoder
 from adc_gym.campaign.io.insert_items import insert_items, insert_tests
 from adc_gym.campaign.io.read_pool import ReadOptions, read_pool
@@ -19,7 +19,6 @@ from adc_gym.data.tables import Data, listed
 from adc_gym.errors import require_choice
 from adc_gym.money import to_amount
 
-_SETTINGS = ("budget", "classes", "agent", "picker", "model", "metric", "target", "updates")
 _READ_OPTIONS = tuple(each.name for each in fields(ReadOptions))
 _INHERITED = ("label_column", "source_column", "split_column", "missing_label", "id_column", "source_pattern")
 
@@ -38,10 +37,10 @@ def start(
 ) -> list[str]:
     """`options` are settings and the fields of `ReadOptions`. Returns what to tell the user."""
     for name in options:
-        require_choice("option", name, [*_READ_OPTIONS, *_SETTINGS])
+        require_choice("option", name, [*_READ_OPTIONS, *SETTINGS])
     reading = ReadOptions(**{name: options[name] for name in _READ_OPTIONS if name in options})
     inherited = {name: getattr(reading, name) for name in _INHERITED}
-    settings = {name: options.get(name) for name in _SETTINGS}
+    settings = {name: options.get(name) for name in SETTINGS}
     asked = configuration.with_changes(Setup(kind or "", [], 0, seed=seed, reading=inherited), **settings)
     pool = read_pool(data, asked, reading, folder)
     tests = None

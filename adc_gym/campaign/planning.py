@@ -11,7 +11,7 @@ from adc_gym.campaign.io.read_scores import read_scores
 from adc_gym.campaign.item_chooser import ItemChooser
 from adc_gym.campaign.items import fetch
 from adc_gym.campaign.plan import Plan
-from adc_gym.campaign.status import current_estimates, is_behind
+from adc_gym.campaign.status import IS_BEHIND, current_estimates, is_behind
 from adc_gym.campaign.store import Store
 from adc_gym.campaign.stored_outputs import Outputs
 from adc_gym.campaign.training import TrainingJob, pool_window, stored_model
@@ -33,7 +33,7 @@ def plan_batch(store: Store, count: int, scores: Data | None, device: str | None
         allocation = allocate(store, estimates, count, device)
     notes += _shortfall(store, allocation.amounts, count) + allocation.notes
     if is_behind(store):
-        notes.append("The model has not seen the latest labels; adc campaign train catches up")
+        notes.append(IS_BEHIND)
 
     model = None if own else stored_model(store, device)
     with PrivateRandomness(setup.seed, model.predictor.device if model else CPU).active():

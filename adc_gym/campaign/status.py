@@ -10,6 +10,7 @@ from adc_gym.campaign.store import Store
 from adc_gym.campaign.summary import summary
 from adc_gym.money import to_amount
 
+IS_BEHIND = "The model has not seen the latest labels; adc campaign train catches up"
 _NUM_SUSPECTS = 10
 _ORIGINS = {
     "estimate": "Scores are estimates for the current model, from its answers to items that it had not learnt.",
@@ -134,7 +135,7 @@ def _notes(store: Store, sources: list[dict[str, Any]]) -> list[str]:
         if each["noisy"]:
             notes.append(f"About {each['noise']:.0%} of the labels of {each['source']} look random; have some checked.")
     if is_behind(store):
-        notes.append("The model has not seen the latest labels; adc campaign train catches up.")
+        notes.append(f"{IS_BEHIND}.")
     return notes
 
 

@@ -74,8 +74,12 @@ def add_task_options(parser: argparse.ArgumentParser) -> None:
         "or a scikit-learn estimator (default: cnn for small images, else head)",
     )
     add_metric(group)
-    group.add_argument("--prices", type=prices, help="SOURCE=PRICE,... per label; others cost 1")
+    add_prices(group)
     add_data_options(parser.add_argument_group("with --data"), _DATA)
+
+
+def add_prices(parser: Any) -> None:
+    parser.add_argument("--prices", type=prices, help="SOURCE=PRICE,... per label; others cost 1")
 
 
 def add_data_options(parser: Any, names: Iterable[str]) -> None:
@@ -86,7 +90,7 @@ def add_data_options(parser: Any, names: Iterable[str]) -> None:
 def task_from(arguments: argparse.Namespace) -> Any:
     """Builds the task and prints what was understood."""
     from adc_gym.envs.settings import read_request
-    from adc_gym.experiments.compare import pinned_device
+    from adc_gym.experiments.arguments import pinned_device
 
     pinned_device(arguments.device, getattr(arguments, "ray", None))  # A wrong one is refused before any data is read.
     given = {name: value for name, value in vars(arguments).items() if name in _DATA and value is not None}
@@ -118,5 +122,7 @@ def _own_task(data: str, device: str | None, given: dict[str, Any], changes: dic
 
 
 def refuse(options: Iterable[str], reason: str) -> None:
-    for name in options:
-        raise InputError(f"--{name.replace('_', '-')} {reason}")
+    """Raise if there is any."""
+    first = next(iter(options), None)
+    if first:
+        raise InputError(f"--{first.replace('_', '-')} {reason}")

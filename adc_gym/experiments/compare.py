@@ -1,32 +1,25 @@
 """`run` and `compare`: what the command line does, as one call each."""
 
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from adc_gym.agents import AgentSpec
-from adc_gym.core.devices import choose_device
-from adc_gym.data.boxes.export import FORMATS
-from adc_gym.envs.settings import configure, read_request
-from adc_gym.errors import InputError, RunFailed, RunFailedWarning, require_choice, require_count
+from adc_gym.envs.settings import configure
+from adc_gym.errors import InputError
 from adc_gym.experiments import POOL_SETTINGS, USUAL_ROUNDS
+from adc_gym.experiments.arguments import checked_seeds, device_of_runs, named, pinned_device
 from adc_gym.experiments.comparison import Comparison
-from adc_gym.experiments.executors import Failure, Job
-from adc_gym.experiments.export import export_collected, require_boxes
-from adc_gym.experiments.folder import run_name
+from adc_gym.experiments.executors import Job
+from adc_gym.experiments.gathering import gather
 from adc_gym.experiments.loop import AgentRun
 from adc_gym.experiments.pool_run import PoolRun
 from adc_gym.experiments.result import Result
-from adc_gym.experiments.sweep import sweep
-from adc_gym.learners.placement import device_for
 from adc_gym.learners.training import suited_to, takes_no_rule
-from adc_gym.names import name_of
 from adc_gym.tasks.loading import load_task
 from adc_gym.tasks.task import AnyTask, Task
 
-T = TypeVar("T")
 _OVER_POOL = "pool-"
 _ROUNDS_OF_REFITTING = 8  # A network trains anew in each round, so it gets fewer.
 
@@ -110,83 +103,3 @@ def _job(task: AnyTask, name: str, agent: AgentSpec, seed: int, settings: Mappin
     rounds = _ROUNDS_OF_REFITTING if takes_no_rule(task) else USUAL_ROUNDS
     keywords = {setting: settings[setting] for setting in POOL_SETTINGS if setting in settings}
     return PoolRun(name, agent.removeprefix(_OVER_POOL), seed, None, rounds, keywords)
-
-
-def gather(
-    task: AnyTask,
-    jobs: Sequence[Job],
-    settings: Mapping[str, Any],
-    *,
-    out: str | Path | None,
-    export: str | None,
-    **options: Any,
-) -> Comparison:
-    """Sweep, then report failures and draw the plots."""
-    if not jobs:
-        raise InputError("nothing to run: give at least one name, one seed and one budget")
-    if export is not None:
-        require_choice("format", export, FORMATS)
-        require_boxes(task)
-        if out is None:
-            raise InputError("export needs an output folder; pass out=")
-    shared = {
-        name: name_of(value) if callable(value) else str(value)
-        for name, value in settings.items()
-        if value is not None and name != "budget"
-    }
-    results, asked, failures = sweep(task, jobs, shared, out=out, **options)
-    if not asked:
-        raise _all_failed(failures[0])
-    for failure in failures:
-        warnings.warn(f"{failure.run} failed: {failure.message}", RunFailedWarning, stacklevel=3)
-    comparison = Comparison(task, results, asked, failures, None if out is None else Path(out).expanduser())
-    if comparison.out is not None:
-        from adc_gym.experiments.plots import save_plots  # matplotlib takes a while to import.
-
-        save_plots(comparison, comparison.out)
-        for result in asked if export else ():
-            folder = comparison.out / "runs" / run_name(result.agent, result.budget, result.seed) / str(export)
-            if not folder.exists():
-                export_collected(task, result, folder, str(export))
-    return comparison
-
-
-def pinned_device(device: Any, ray: str | None) -> str:
-    """Chosen once, so that every worker uses the device on record. A cluster's GPUs cannot be checked from here."""
-    if not ray:
-        return str(choose_device(device))
-    require_choice("device for a Ray cluster", str(device or "cpu"), ["cpu", "cuda"])
-    return str(device or "cpu")
-
-
-def device_of_runs(task: AnyTask, settings: Mapping[str, Any], ray: str | None) -> str:
-    """The same once the task is loaded, since a small one is faster on the CPU."""
-    if ray:
-        return pinned_device(settings.get("device"), ray)
-    request = read_request(task, settings)
-    return str(device_for(request.task, request.asked))
-
-
-def checked_seeds(seeds: Iterable[int]) -> list[int]:
-    if not isinstance(seeds, Iterable):
-        raise InputError(f"seeds must be a list such as [0, 1, 2], not {seeds!r}")
-    listed = list(dict.fromkeys(seeds))
-    for seed in listed:
-        require_count("a seed", seed, least=0)
-    return [int(seed) for seed in listed]
-
-
-def named(things: Sequence[T] | Mapping[str, T]) -> Mapping[str, T]:
-    if isinstance(things, Mapping):
-        return things
-    listed: Sequence[Any] = [things] if isinstance(things, str) else things
-    names = [name_of(thing) for thing in listed]
-    if len(set(names)) < len(names):
-        raise InputError(f"two of {names} share a name; list each once, or pass a dict of names")
-    return dict(zip(names, listed, strict=True))
-
-
-def _all_failed(first: Failure) -> RunFailed:
-    error = RunFailed(f"{first.run} failed: {first.message}")
-    error.add_note(first.traceback)
-    return error

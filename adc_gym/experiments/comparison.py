@@ -130,13 +130,13 @@ class Comparison:
         title = "Labels (and score) per source"
         if len(names) > _MOST_SOURCES_SHOWN:
             names.sort(key=lambda name: self.task.metric.sign * runs[f"score:{name}"].astype(float).mean())
-            names, title = names[:_MOST_SOURCES_SHOWN], f"{title}; all {len(names)} are in results.csv"
+            title += f"; all {len(names)} are in results.csv"
+            names = names[:_MOST_SOURCES_SHOWN]
 
         def cell(own: pd.DataFrame, name: str) -> str:
             score = own[f"score:{name}"].astype(float).mean()
-            return (
-                f"{own[f'labels:{name}'].mean():.0f} ({'unmeasured' if pd.isna(score) else format(score, self._style)})"
-            )
+            shown = "unmeasured" if pd.isna(score) else format(score, self._style)
+            return f"{own[f'labels:{name}'].mean():.0f} ({shown})"
 
         cells = {agent: [cell(own, name) for name in names] for agent, own in runs.groupby("agent", sort=False)}
         table = f"{title}\n{pd.DataFrame(cells, index=names).to_string()}"

@@ -77,7 +77,7 @@ def in_turns(
     threads: int,
     checkpoints: Mapping[str, Checkpoint],
     lanes: Sequence[Lane],
-    report: Callable[[float], object] = float,
+    report: Callable[[float], object] = lambda done: None,
 ) -> Iterator[Outcome]:
     """In this process, one run to a lane, each taking a step in turn. `report` hears how many runs' worth is done.
 
@@ -194,7 +194,8 @@ def on_ray(task: AnyTask, jobs: Mapping[str, Job], threads: int, address: str, *
     try:
         if gpu and not ray.cluster_resources().get("GPU"):
             raise InputError("the Ray cluster has no GPU; pass --device cpu")
-        remote, shared = ray.remote(num_cpus=threads, num_gpus=int(gpu), max_retries=1)(attempt), ray.put(task)
+        remote = ray.remote(num_cpus=threads, num_gpus=int(gpu), max_retries=1)(attempt)
+        shared = ray.put(task)
         running = {remote.remote(name, job, shared, threads): name for name, job in jobs.items()}
         while running:
             (done,), _ = ray.wait(list(running))

@@ -39,7 +39,8 @@ def spending_to_reach(runs: pd.DataFrame, target: float, sign: int) -> tuple[str
         `about`, `at most` (the smallest budget reaches it) or `more than` (none does), and the amount.
     """
     means = runs.groupby("budget")[["spent", "worst"]].mean()
-    spent, scores = means["spent"].to_numpy(), sign * means["worst"].to_numpy()
+    spent = means["spent"].to_numpy()
+    scores = sign * means["worst"].to_numpy()
     reached = np.flatnonzero(scores >= sign * target - 1e-12)
     if not len(reached):
         return "more than", float(spent[-1])

@@ -49,16 +49,7 @@ class Folder:
         record = json.loads(json.dumps({"format": FORMAT, "versions": versions, **experiment}))
         file = self.path / "settings.json"
         if file.exists():
-            stored = self._read(file)
-            runs = stored.get("runs", {})
-            # Only finished runs bind the folder, so a command that failed can be corrected and run again.
-            runs = {name: each for name, each in runs.items() if (self.run_path(name) / "run.json").exists()}
-            # A name stands for one setting at every seed, since the report averages over them.
-            theirs, ours = (_without_seeds(each) for each in (runs, record["runs"]))
-            wanted = record | {"runs": theirs | {name: ours[name] for name in theirs.keys() & ours}}
-            if (runs or "format" not in stored) and (difference := _difference(stored | {"runs": theirs}, wanted)):
-                raise InputError(f"{self.path} holds runs with other settings ({difference}); choose a new folder")
-            record["runs"] = {name: each for name, each in runs.items() if name not in record["runs"]} | record["runs"]
+            record["runs"] = self._earlier_runs(self._read(file), record) | record["runs"]
         elif self.path.exists() and any(not each.name.startswith(".") for each in self.path.iterdir()):
             raise InputError(f"{self.path} is not empty and holds no adc-gym results; choose a new folder")
         write_atomically(file, json.dumps(record, indent=1).encode())
@@ -87,6 +78,24 @@ class Folder:
 
     def save_failure(self, name: str, traceback: str) -> None:
         self._write(name, {"error.txt": traceback.encode()})
+
+    def _earlier_runs(self, stored: dict[str, Any], record: dict[str, Any]) -> dict[str, Any]:
+        """The finished runs that `record` lacks. Raises if they belong to another experiment.
+
+        Only finished runs bind the folder, so a command that failed can be corrected and run again.
+        """
+        runs = {
+            name: each for name, each in stored.get("runs", {}).items() if (self.run_path(name) / "run.json").exists()
+        }
+        if runs or "format" not in stored:
+            # A name stands for one setting at every seed, since the report averages over them.
+            theirs = _without_seeds(runs)
+            ours = _without_seeds(record["runs"])
+            wanted = {name: ours.get(name, settings) for name, settings in theirs.items()}
+            difference = _difference(stored | {"runs": theirs}, record | {"runs": wanted})
+            if difference:
+                raise InputError(f"{self.path} holds runs with other settings ({difference}); choose a new folder")
+        return {name: each for name, each in runs.items() if name not in record["runs"]}
 
     def _write(self, name: str, files: ModelFiles) -> None:
         self.run_path(name).mkdir(parents=True, exist_ok=True)

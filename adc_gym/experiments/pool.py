@@ -6,8 +6,9 @@ from typing import Any
 
 from adc_gym.errors import require_choice, require_count
 from adc_gym.experiments import POOL_SETTINGS, USUAL_ROUNDS
-from adc_gym.experiments.compare import checked_seeds, device_of_runs, gather, named, pinned_device
+from adc_gym.experiments.arguments import checked_seeds, device_of_runs, named, pinned_device
 from adc_gym.experiments.comparison import Comparison
+from adc_gym.experiments.gathering import gather
 from adc_gym.experiments.pool_run import NEEDS_DATA, PickerSpec, PoolRun
 from adc_gym.learners.training import suited_to
 from adc_gym.tasks.loading import load_task

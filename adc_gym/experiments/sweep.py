@@ -26,6 +26,7 @@ from adc_gym.tasks.models import Architecture, ClosedForm
 from adc_gym.tasks.task import AnyTask, Task
 
 _ENCODED_AT_ONCE = 4096
+_TABLE_WRITES = 25  # In a long sweep.
 _BAR = "{percentage:3.0f}%|{bar}| {n:.1f}/{total} runs [{elapsed}<{remaining}]"
 
 
@@ -74,12 +75,13 @@ def sweep(
         bar = stack.enter_context(
             tqdm(total=len(missing), disable=None if progress else True, bar_format=_BAR, leave=False)
         )
-        say = bar.write if progress else str
+        say = bar.write if progress else lambda line: None
         if len(missing) < len(jobs):
             say(f"{len(jobs) - len(missing)} of {len(jobs)} runs are in {out} already")
         outcomes = _outcomes(task, missing, threads, checkpoints, workers, ray, shared["device"], bar)
         failures = _keep(task, outcomes, results, folder, bar, say)
-    return list(filter(None, results.values())), list(filter(None, map(results.get, names))), failures
+    finished = {name: result for name, result in results.items() if result}
+    return list(finished.values()), [finished[name] for name in names if name in finished], failures
 
 
 def _encode_test_items(task: Task) -> None:
@@ -110,7 +112,7 @@ def _keep(
         results[name] = result
         if folder:
             folder.save(name, result, files)
-            if done % max(len(results) // 25, 1) == 0:  # The whole table is written each time.
+            if done % max(len(results) // _TABLE_WRITES, 1) == 0:  # The whole table is written each time.
                 _write_table(folder, results)
         else:
             result.open_model = partial(TrainedModel, files, factory)

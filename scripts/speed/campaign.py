@@ -32,7 +32,7 @@ def fill_in(file: str) -> None:
 
 
 def measure(batch_size: int, updates: int | None) -> dict[str, commands.Usage]:
-    """On pool.csv and more.csv in the current folder. `next` and `add` are those of the second batch, which has a model."""
+    """On pool.csv and more.csv in the current folder. `next` and `add` are those of the second batch."""
     init = f"campaign init c --data pool.csv --classes low,high --budget {5 * batch_size}"
     if updates:
         init += f" --updates {updates}"
