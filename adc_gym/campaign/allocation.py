@@ -47,7 +47,7 @@ def allocate(store: Store, all_estimates: Mapping[str, Any], count: int, device:
 
     estimate = _known(estimates)
     num_labels = int(accounts.counts["labelled"].sum())
-    for amounts in store.pending_amounts():
+    for amounts in store.pending_amounts(len(before)):
         estimate = _awaiting(estimate, num_labels, amounts)
         num_labels += int(amounts.sum())
     last = num_labels + count

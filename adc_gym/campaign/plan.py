@@ -1,7 +1,7 @@
 """A batch of new items that is chosen, but not handed out yet."""
 
 import base64
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from adc_gym.campaign import recording
@@ -46,7 +46,7 @@ class Plan:
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Plan":
-        if fields["outputs"] is None:
-            return cls(**fields)
-        rows = from_npy(base64.b64decode(fields["outputs"]["rows"]))
-        return cls(**fields | {"outputs": Outputs(**fields["outputs"] | {"rows": rows})})
+        outputs = fields["outputs"]
+        if outputs is not None:
+            outputs = Outputs(**outputs)._replace(rows=from_npy(base64.b64decode(outputs["rows"])))
+        return replace(cls(**fields), outputs=outputs)

@@ -110,7 +110,7 @@ def _score_tests(store: Store, items: np.ndarray, outputs: Tensor) -> list[str]:
     known = dict(store.test_labels())
     is_used = np.isin(items, list(known))
     items = items[is_used]
-    outputs = outputs[is_used]
+    outputs = outputs[torch.from_numpy(is_used)]
     if not len(items):
         return []
     if setup.model != "none":

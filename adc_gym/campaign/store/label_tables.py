@@ -168,10 +168,9 @@ class LabelTables(Queries):
         query = f"SELECT number, time, count(*) FROM batches JOIN {_OUT} ON batch = number GROUP BY number"
         return [PendingBatch(*row) for row in self._rows(query)]
 
-    def pending_amounts(self) -> list[np.ndarray]:
+    def pending_amounts(self, num_sources: int) -> list[np.ndarray]:
         """For each batch with items still out, oldest first, how many they are in each source."""
         query = "SELECT batch, source, count(*) FROM states WHERE state = 'pending' GROUP BY 1, 2 ORDER BY 1"
-        num_sources = self.num_sources
         amounts: dict[int, np.ndarray] = {}
         for batch, source, count in self._rows(query):
             amounts.setdefault(batch, np.zeros(num_sources, np.int64))[source] = count
