@@ -152,7 +152,7 @@ def test_more_items_sources_and_classes(campaign):
     before = campaign.items()["item_id"].tolist()
     assert "Added 0 items" in str(campaign.extend(pool()[::-1]))
     campaign.extend(pool(50, ["new"], seed=1).assign(lane="middle", length="1,5"), decimal=",")
-    campaign.set(classes=["tram"], metric="accuracy")
+    campaign.set(classes=["tram"])
     batch = campaign.next(40)
     assert campaign.items()["item_id"][:600].tolist() == before and batch.counts["new"] >= 10
     assert campaign.add(batch.items.assign(label="tram")).training_error is None

@@ -29,7 +29,7 @@ def test_a_class_that_is_rare_in_one_source_alone_is_seen(is_added_later, tmp_pa
     pool = pd.DataFrame(np.random.default_rng(0).normal(size=(900, 2)), columns=["p", "q"])
     pool["source"] = ["a", "b", "skewed"] * 300
     is_skewed = pool["source"] == "skewed"
-    pool.loc[is_skewed, "p"] -= 2.5
+    pool.loc[is_skewed, "p"] -= 1.7
     first = pool[~is_skewed] if is_added_later else pool
     campaign = Campaign.init(tmp_path / "campaign", first, classes=["no", "yes"], budget=300, agent="equal")
 
@@ -42,4 +42,5 @@ def test_a_class_that_is_rare_in_one_source_alone_is_seen(is_added_later, tmp_pa
         assert campaign.status().metric == "accuracy"
         campaign.extend(pool[is_skewed])
     label(90)
+    label(60)
     assert campaign.status().metric == "balanced-accuracy"

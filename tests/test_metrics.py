@@ -57,19 +57,18 @@ def test_by_default_a_rare_class_is_seen_and_found(model, rng):
 
 
 @pytest.mark.parametrize(
-    ("counts", "is_sample", "metric"),
+    ("counts", "metric"),
     [
-        ((43, 7), False, "balanced-accuracy"),
-        ((39, 1), False, "balanced-accuracy"),
-        ((9, 1), True, "accuracy"),  # So few may be chance.
-        ((25, 0), True, "balanced-accuracy"),
-        ((25, 0), False, "accuracy"),  # The source has one class, and there the two metrics agree.
+        ((43, 7), "balanced-accuracy"),
+        ((39, 1), "balanced-accuracy"),
+        ((9, 1), "accuracy"),  # So few may be chance.
+        ((25, 0), "accuracy"),  # The source has one class, and there the two metrics agree.
     ],
 )
-def test_one_skewed_source_among_even_ones_decides_the_metric(counts, is_sample, metric):
+def test_one_skewed_source_among_even_ones_decides_the_metric(counts, metric):
     labels = np.r_[np.arange(200) % 2, np.repeat([0, 1], counts)]
     sources = np.repeat([0, 1, 2], [100, 100, sum(counts)])
-    assert usual_metric(labels, sources, is_sample=is_sample) == metric
+    assert usual_metric(labels, sources) == metric
 
 
 def test_a_metric_finds_its_class_however_that_is_spelt():

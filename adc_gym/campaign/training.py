@@ -189,8 +189,9 @@ def _decide_metric(store: Store) -> None:
 
 
 def _hides_a_class(codes: np.ndarray, sources: np.ndarray) -> bool:
-    """Whether accuracy would."""
-    return usual_metric(codes, sources, is_sample=True) != "accuracy"
+    """Whether accuracy would. A campaign has several classes, so if only one has come up, the others are rare."""
+    has_one_class = len(codes) >= LEAST_ITEMS_FOR_SHARES and len(np.unique(codes)) == 1
+    return has_one_class or usual_metric(codes, sources) != "accuracy"
 
 
 def _decide_label_offset(store: Store) -> None:

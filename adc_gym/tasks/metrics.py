@@ -175,12 +175,8 @@ def metric_of_class(kind: str, wanted: str, classes: Sequence[str | int], comput
     return Metric(f"{kind}:{names[code]}", partial(compute, code), balance=balance, focus=code)
 
 
-def usual_metric(labels: np.ndarray, sources: np.ndarray, *, is_sample: bool = False) -> str:
-    """Accuracy, unless one class so dominates a source, or all items, that a constant answer would score well.
-
-    Args:
-        is_sample: Whether there are more items than these. A source that shows one class may then have others too.
-    """
+def usual_metric(labels: np.ndarray, sources: np.ndarray) -> str:
+    """Accuracy, unless one class so dominates a source, or all items, that a constant answer would score well."""
     pairs, counts = np.unique(sources * (labels.max() + 1) + labels, return_counts=True)
     owners = pairs // (labels.max() + 1)
     largest = np.zeros(owners.max() + 1, np.int64)
@@ -189,7 +185,6 @@ def usual_metric(labels: np.ndarray, sources: np.ndarray, *, is_sample: bool = F
     sizes = np.append(np.bincount(sources), len(labels))
     by_chance = bdtrc(largest - 1, sizes, _COMMON_SHARE)  # Of so many in one class, if it is merely common.
     is_telling = (sizes >= LEAST_ITEMS_FOR_SHARES) | (by_chance * len(sizes) < _FALSE_ALARMS)
-    is_dominated = is_telling & (largest >= _DOMINANT_SHARE * sizes)
-    if not is_sample:
-        is_dominated &= largest < sizes  # Within a source of one class the two metrics are the same.
+    # Within a source of one class the two metrics are the same.
+    is_dominated = is_telling & (largest >= _DOMINANT_SHARE * sizes) & (largest < sizes)
     return "balanced-accuracy" if is_dominated.any() else "accuracy"
