@@ -366,6 +366,12 @@ def test_photographs_get_a_backbone_and_small_images_do_not(size, image_size, de
     assert default_backbone(table, np.arange(2), {"image": "image"}, image_size, device) == expected
 
 
+@pytest.mark.parametrize(("num_large", "expected"), [(2, None), (10, PHOTOGRAPHS_ON_CPU)])
+def test_crops_of_all_sizes_are_photographs_but_a_stray_large_file_changes_nothing(num_large, expected):
+    table = image_table(pictures(num_large, (120, 90)) + pictures(40, (24, 22)))
+    assert default_backbone(table, np.arange(len(table)), {"image": "image"}, None, "cpu") == expected
+
+
 def test_the_text_of_the_pool_alone_chooses_the_sentence_encoder():
     table = text_table([*ENGLISH, None, "Le service était très lent"])
     assert default_backbone(table, np.arange(4), {"text": "text"}, None, "cpu") == backbones.ENGLISH_MINILM

@@ -9,7 +9,7 @@ from torch import Tensor
 from adc_gym.data.array_images import are_pixels, is_image
 from adc_gym.data.backbones import ENGLISH_MINILM, MULTILINGUAL_MINILM, SIGLIP
 from adc_gym.data.encoders import ImageEncoder, TableEncoder, joined_text
-from adc_gym.data.images import LARGEST_SMALL_SIDE, image_column, is_photograph_size, typical_size
+from adc_gym.data.images import LARGEST_SMALL_SIDE, image_column, is_photograph_size, large_size
 from adc_gym.data.language import is_english
 from adc_gym.data.tables import Table
 from adc_gym.errors import require_count
@@ -25,8 +25,8 @@ def default_backbone(
 ) -> str | None:
     """An image-text model for photographs, a sentence encoder for text, and otherwise None.
 
-    Images of at most 64 by 64 pixels' area, their own or by `image_size`, get None: the CNN sees all of
-    such an image. Only the rows in `pool_rows` are looked at, and nothing is downloaded.
+    If nine in ten images have at most 64 by 64 pixels' area, their own or by `image_size`, they get None: the CNN sees
+    all of such an image. Only the rows in `pool_rows` are looked at, and nothing is downloaded.
     """
     if image := image_column(kinds):
         if _are_small(table.rows(pool_rows), image, image_size):
@@ -55,7 +55,7 @@ def _are_small(pool: Table, column: str, image_size: int | None) -> bool:
         require_count("image_size", image_size)
         if image_size <= LARGEST_SMALL_SIDE:
             return True
-    return not is_photograph_size(typical_size(pool, column).tolist())
+    return not is_photograph_size(large_size(pool, column))
 
 
 def with_backbone(

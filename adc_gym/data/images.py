@@ -24,6 +24,8 @@ _SIDEWAYS_ORIENTATIONS = (5, 6, 7, 8)  # The EXIF values that swap width and hei
 _16_TO_8_BITS = 65535 // 255
 _IMAGES_FOR_LEVELS = 64
 _IMAGES_FOR_SIZE = 15
+_IMAGES_FOR_LARGE_SIZE = 100
+_LARGE_QUANTILE = 0.9
 
 
 def is_image_cell(cell: Any) -> bool:
@@ -130,12 +132,25 @@ class ImageColumn:
 
 def typical_size(pool: Table, column: str) -> np.ndarray:
     """The median width and height of a few images."""
+    return np.median(_sampled_sizes(pool, column, _IMAGES_FOR_SIZE), axis=0)
+
+
+def large_size(pool: Table, column: str) -> tuple[int, int]:
+    """The width and height that a tenth of the images exceed in area.
+
+    Crops of photographs come in all sizes, so their median may be a thumbnail's. A stray large file does not count.
+    """
+    sizes = sorted(_sampled_sizes(pool, column, _IMAGES_FOR_LARGE_SIZE), key=math.prod)
+    return sizes[int(_LARGE_QUANTILE * (len(sizes) - 1))]
+
+
+def _sampled_sizes(pool: Table, column: str, count: int) -> list[tuple[int, int]]:
     images = ImageColumn(pool, column)
     sizes = []
-    for row in np.unique(np.linspace(0, len(pool) - 1, _IMAGES_FOR_SIZE).astype(int)):
+    for row in np.unique(np.linspace(0, len(pool) - 1, count).astype(int)):
         with suppress(InputError):  # A damaged image is reported when it is needed.
             sizes.append(images.size(row))
-    return np.median(sizes or [images.size(0)], axis=0)
+    return sizes or [images.size(0)]
 
 
 def image_column(kinds: Mapping[str, str]) -> str | None:

@@ -15,7 +15,7 @@ from adc_gym.data.default_backbones import default_backbone, with_backbone
 from adc_gym.data.encoders import ImageEncoder, TableEncoder, fit_encoder
 from adc_gym.data.folders import read_folder, read_metadata
 from adc_gym.data.giveaways import without_restatements
-from adc_gym.data.images import ImageColumn, image_column, is_image_folder, typical_size
+from adc_gym.data.images import ImageColumn, image_column, is_image_folder, large_size, typical_size
 from adc_gym.data.item_copies import item_copies
 from adc_gym.data.label_values import IF_IT_IS_A_LABEL, marked_unlabelled, naming_guesses
 from adc_gym.data.roles import Roles, is_perceptual, joined_column, sources_of, targets_of
@@ -157,7 +157,7 @@ def _separated(
     parts = list(zip([tables[0], tables[-1]], sides, strict=False))
     image_size = None
     if image := image_column(kinds):
-        image_size = typical_size(tables[0], image).tolist()
+        image_size = large_size(tables[0], image)
         levels = ImageColumn(tables[0], image).find_levels()
         files: list[Any] = [ImageColumn(table, image, levels) for table, _ in parts]
         equal, copies = item_copies([replace(side, inputs=own) for side, own in zip(sides, files, strict=True)])

@@ -97,7 +97,7 @@ class TaskOptions:
     def hold_out(
         self, items: Split, groups: np.ndarray | None = None, image_size: Sequence[float] | None = None
     ) -> tuple[Split, Split]:
-        """The pool and the test items. `image_size` is the usual width and height, if the items are images."""
+        """The pool and the test items. `image_size` is the width and height of a large one, if the items are images."""
         if self.test_share:
             return items.hold_out(self.test_share, groups=groups)
         most = _MOST_TEST_ITEMS
