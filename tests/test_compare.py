@@ -169,6 +169,16 @@ def test_editors_and_notebooks_can_find_the_public_names():
     assert set(adc_gym.__all__) <= set(dir(adc_gym))
 
 
+def test_a_command_that_is_terminated_cleans_up_as_after_an_interrupt():
+    code = (
+        "import signal, sys, adc_gym.__main__, adc_gym.cli.main as m;"
+        "m.make_parser = lambda: signal.raise_signal(signal.SIGTERM);"
+        "sys.exit(adc_gym.__main__.program())"
+    )
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (130, "adc: interrupted; what had finished is saved\n")
+
+
 def test_importing_and_help_do_not_import_torch():
     code = "import sys, adc_gym.cli.main as m; m.make_parser().format_help(); sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
