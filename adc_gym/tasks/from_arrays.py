@@ -181,13 +181,14 @@ def _from_frames(given: Sequence[_Given], options: TaskOptions, device: str | No
         for frame, rows in zip(frames, [slice(size), slice(size, None)], strict=False)
     ]
     keywords: dict[str, Any] = {each.name: getattr(options, each.name) for each in fields(options)}
+    keywords["kind"] = kind
     return task_from_table(
         tables[0],
         source_column=source_column,
         test_data=tables[1] if len(tables) > 1 else None,
         missing_label="",
         device=device,
-        **keywords | {"kind": kind},
+        **keywords,
     )
 
 
