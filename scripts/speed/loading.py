@@ -67,11 +67,13 @@ def write_images(path: Path, num_images: int, share_of_copies: float) -> None:
                 Image.fromarray(patches).resize(IMAGE_SIZE, Image.Resampling.BILINEAR).save(file)
 
 
+def figures(cpu_seconds: float, gigabytes: float) -> str:
+    return f"{cpu_seconds:.1f} s, {gigabytes:.2f} GB"
+
+
 def timed_adc(line: str) -> str:
-    before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    gigabytes = commands.run_adc(line).gigabytes
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return str(commands.Usage(after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime, gigabytes))
+    usage = commands.run_adc(line)
+    return figures(usage.cpu_seconds, usage.gigabytes)
 
 
 def data_options(data: Path, budget: int, model: str | None) -> str:
@@ -111,7 +113,7 @@ def python_steps(data: Path, budget: int, model: str | None) -> dict[str, str]:
         start = time.process_time()
         yield
         gigabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / commands.KILOBYTES_PER_GIGABYTE
-        usage[name] = str(commands.Usage(time.process_time() - start, gigabytes))
+        usage[name] = figures(time.process_time() - start, gigabytes)
 
     read = adc_gym.task_from_table  # This imports torch, which belongs to no step.
     with step("task_from_table"):
