@@ -58,11 +58,11 @@ def write_tables(root, rng):
 
 
 def write_traffic(folder, rng):
-    """Frames of one video per camera, each with a bright square."""
+    """Frames of two videos per camera, each with a bright square."""
     (folder / "images").mkdir(parents=True)
     write(folder / "classes.txt", "car")
-    for video in ("1", "10", "test"):
-        for frame in range(10):
+    for video in ("1", "2", "10", "11", "test", "test2"):
+        for frame in range(8):
             left, top = rng.integers(0, 40, size=2)
             pixels = rng.integers(40, size=(64, 64, 3), dtype=np.uint8)
             pixels[top : top + 24, left : left + 24] = 255

@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import yaml
 from box_files import BOXES, CLASSES, HEIGHT, WIDTH, coco, in_pixels, write, write_cameras, write_layout, yolo
@@ -335,5 +336,49 @@ def test_copies_of_an_image_stay_on_one_side_of_our_split(tmp_path):
     task = task_from_boxes(tmp_path)
     pool, test = ({(tmp_path / task.item_names[id]).read_bytes() for id in side.ids} for side in (task.pool, task.test))
     assert not pool & test and (len(pool), len(test)) == (16, 4) and len(task.pool) + len(task.test) == 40
-    with pytest.raises(InputError, match="copies of one"):
-        task_from_boxes(write_layout(tmp_path / "same", "cvat-coco"))
+
+
+def write_videos(folder, split_of):
+    """Two cameras with five videos of four frames each. `split_of` takes the numbers of a video and a frame."""
+    rng = np.random.default_rng(0)
+    for camera, video, frame in np.ndindex(2, 5, 4):
+        name = f"{split_of(video, frame)}/images/cam{camera}_video{video}-{frame}"
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(rng.integers(256, size=(16, 16, 3), dtype=np.uint8)).save(folder / f"{name}.png")
+        write(folder / f"{name.replace('images', 'labels')}.txt", "0 0.5 0.5 0.2 0.2")
+
+
+def videos(task):
+    return [{Path(name).stem.split("-")[0] for name in task.item_names[side.ids]} for side in (task.pool, task.test)]
+
+
+@pytest.mark.parametrize(
+    ("split_of", "sizes"),
+    [
+        (lambda video, frame: "all", (32, 8)),
+        (lambda video, frame: "train" if frame else "valid", (32, 8)),  # Split anew, by video.
+        (lambda video, frame: "train" if video > 1 else "valid", (24, 16)),  # Kept.
+        (lambda video, frame: "train" if video or frame else "valid", (32, 2)),  # The other frames are not for sale.
+    ],
+)
+def test_the_frames_of_a_video_stay_on_one_side(tmp_path, split_of, sizes):
+    write_videos(tmp_path, split_of)
+    task = task_from_boxes(tmp_path, source_pattern="cam.", group_pattern="^[^-]+")
+    pool, test = videos(task)
+    assert not pool & test and (len(task.pool), len(task.test)) == sizes and set(task.test.sources) == {0, 1}
+
+
+def test_groups_from_the_source_table_and_mistakes_in_naming_them(tmp_path):
+    write_videos(tmp_path, lambda video, frame: "all")
+    names = [path.stem for path in tmp_path.glob("*/images/*")]
+    table = pd.DataFrame({"image": names, "source": [name[:4] for name in names], "day": [name[10] for name in names]})
+    pool, test = videos(task_from_boxes(tmp_path, source_table=table, group_column="day"))
+    assert test and not {name[-1] for name in pool} & {name[-1] for name in test}
+    for options, message in [
+        ({"group_pattern": "clip"}, "the group pattern 'clip' finds nothing"),
+        ({"group_pattern": "cam.", "source_pattern": "cam."}, "each source is a single group"),
+        ({"group_column": "day"}, "names a column of --source-table"),
+        ({"group_column": "night", "source_table": table}, "night"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            task_from_boxes(tmp_path, **options)

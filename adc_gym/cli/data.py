@@ -32,6 +32,7 @@ _DATA: dict[str, dict[str, Any]] = {
     "source_table": {"help": "for the same: a table of image and source"},
     "split_column": {"help": "holds train or test (default: split, if present)"},
     "group_column": {"help": "rows that share a value of it, such as a patient, stay on one side of the split"},
+    "group_pattern": {"help": "the same for detection: a regular expression that finds the video in a file's name"},
     "missing_label": {"help": "the label that means none, as in --missing-label=-1 (default: guessed)"},
     "test_data": {"help": "a second file or folder to test on"},
     "test_share": {"type": float, "help": "held out per source without a split (default: 0.2, at most 2,000)"},
@@ -47,12 +48,11 @@ _DATA: dict[str, dict[str, Any]] = {
     "encoding": {"help": "of text files (default: utf-8)"},
     "decimal": {"help": "'.' or ',', where a number such as 1,234 could be read both ways"},
 }
-_FOR_BOXES = ("source_pattern", "source_table")
+_FOR_BOXES = ("source_pattern", "source_table", "group_pattern")
 _FOR_TABLES = (
     "label_column",
     "source_column",
     "split_column",
-    "group_column",
     "missing_label",
     "columns",
     "encoding",

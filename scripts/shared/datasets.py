@@ -4,16 +4,14 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
-from adc_gym import load_task, task_from_boxes, task_from_table
+from adc_gym import load_task, task_from_table
 from adc_gym.data.vision import data_root
 from adc_gym.tasks.models import Architecture, image_model
 from adc_gym.tasks.task import Task
+from scripts.shared.box_sets import BOX_SETS
 
 DIGIT_DOMAINS = "digit_domains.parquet"
-# The traffic set's videos, grouped by their names alone.
-CAMERAS = {"1-8": range(1, 9), "10-16": range(10, 17), "test": ["test", "test2", "test3"]}
 TUNING_SEEDS = [100, 101]
 VALIDATION_SHARE = 0.3
 MOST_VALIDATION_ITEMS = 1000  # Per source.
@@ -63,10 +61,8 @@ def _read(name: str, root: Path, image_size: int | None) -> Task:
         return task_from_table(root / "abalone.csv", label_column="rings", source_column="sex")
     if name == "sentences":
         return task_from_table(root / "sentiment_sentences.csv", source_column="domain")
-    if name == "traffic":
-        rows = [(f"{video}_mp4", camera) for camera, videos in CAMERAS.items() for video in videos]
-        table = pd.DataFrame(rows, columns=["image", "source"])
-        return task_from_boxes(root / "traffic", source_pattern="^[^-]+", source_table=table, image_size=image_size)
+    if name in BOX_SETS:
+        return BOX_SETS[name](root, image_size)
     return load_task(name, root, image_size=image_size)
 
 

@@ -1,4 +1,4 @@
-"""The source of each image, from its folder, its name or a table."""
+"""The source and the group of each image, from its folder, its name or a table."""
 
 import re
 from collections.abc import Sequence
@@ -29,8 +29,25 @@ def image_sources(
     if pattern is None and table is None:
         exported = _exported_sources(paths, root) if root else {}
         return [exported.get(key(path)) or _folder(path) for path in paths]
-    found = list(paths) if pattern is None else _matches(paths, pattern)
-    return found if table is None else _looked_up(found, table)
+    found = list(paths) if pattern is None else _matches(paths, pattern, "source")
+    return found if table is None else _looked_up(found, table, "source")
+
+
+def image_groups(
+    paths: Sequence[str],
+    pattern: str | None,
+    column: str | None,
+    source_pattern: str | None,
+    source_table: str | Path | pd.DataFrame | None,
+) -> list[str]:
+    """What `pattern` finds in each path, or else what `column` holds in the image's row of the source table."""
+    if pattern is not None and column is not None:
+        raise InputError("give either --group-pattern or --group-column")
+    if pattern is not None:
+        return _matches(paths, pattern, "group")
+    if column is None or source_table is None:
+        raise InputError("--group-column names a column of --source-table; without a table, use --group-pattern")
+    return _looked_up(image_sources(paths, source_pattern, None) if source_pattern else paths, source_table, column)
 
 
 def _exported_sources(paths: Sequence[str], root: Path) -> dict[tuple[str, ...], str]:
@@ -41,7 +58,7 @@ def _exported_sources(paths: Sequence[str], root: Path) -> dict[tuple[str, ...],
         if file.is_file() and all(name.encode() in file.read_bytes().lower() for name in _COLUMNS):
             table = read_table(file, _COLUMNS)
             if set(_COLUMNS) <= set(table.frame.columns):
-                sources |= {key(folder) + name: source for name, source in _listed_sources(table).items()}
+                sources |= {key(folder) + name: source for name, source in _listed(table, "source").items()}
     return sources
 
 
@@ -50,11 +67,11 @@ def _folder(path: str) -> str:
     return "/".join(folders) or ONLY_SOURCE
 
 
-def _matches(paths: Sequence[str], pattern: str) -> list[str]:
+def _matches(paths: Sequence[str], pattern: str, purpose: str) -> list[str]:
     try:
         compiled = re.compile(pattern)
     except re.error as error:
-        raise InputError(f"the source pattern {pattern!r} is not a regular expression: {error}") from error
+        raise InputError(f"the {purpose} pattern {pattern!r} is not a regular expression: {error}") from error
     spans_folders = "/" in pattern.replace("[^/", "")
     group = 1 if compiled.groups else 0
     found = []
@@ -62,40 +79,40 @@ def _matches(paths: Sequence[str], pattern: str) -> list[str]:
         match = compiled.search(path if spans_folders else basename(path))
         name = match[group] if match else None
         if not name:
-            raise InputError(f"the source pattern {pattern!r} finds nothing in {path}")
+            raise InputError(f"the {purpose} pattern {pattern!r} finds nothing in {path}")
         found.append(name)
     return found
 
 
-def _listed_sources(table: Table) -> dict[tuple[str, ...], str]:
-    """By the key of each listed name."""
-    image_cells = to_text(table.column("image")).fillna("")
-    source_cells = to_text(table.column("source")).fillna("")
-    sources: dict[tuple[str, ...], str] = {}
-    for row, (name, cell) in enumerate(zip(image_cells, source_cells, strict=True)):
-        source = cell[1:] if cell and as_text(cell[1:]) == cell else cell  # Without our guard against formulas.
-        if not source:
+def _listed(table: Table, column: str) -> dict[tuple[str, ...], str]:
+    """The values of a column, by the key of each listed name."""
+    names = to_text(table.column("image")).fillna("")
+    cells = to_text(table.column(column)).fillna("")
+    values: dict[tuple[str, ...], str] = {}
+    for row, (name, cell) in enumerate(zip(names, cells, strict=True)):
+        value = cell[1:] if cell and as_text(cell[1:]) == cell else cell  # Without our guard against formulas.
+        if not value:
             continue
-        earlier = sources.setdefault(key(name), source)
-        if earlier != source:
-            raise InputError(f"{table.place('source', row)}: {name!r} is already in {earlier!r}")
-    return sources
+        earlier = values.setdefault(key(name), value)
+        if earlier != value:
+            raise InputError(f"{table.place(column, row)}: {name!r} is already in {earlier!r}")
+    return values
 
 
-def _looked_up(names: Sequence[str], data: str | Path | pd.DataFrame) -> list[str]:
-    table = read_table(data, _COLUMNS)
-    sources = _listed_sources(table)
-    found = {name: _source_of(name, sources) for name in dict.fromkeys(names)}
-    missing = [name for name, source in found.items() if not source]
+def _looked_up(names: Sequence[str], data: str | Path | pd.DataFrame, column: str) -> list[str]:
+    table = read_table(data, ("image", column))
+    values = _listed(table, column)
+    found = {name: _value_of(name, values) for name in dict.fromkeys(names)}
+    missing = [name for name, value in found.items() if not value]
     if missing:
-        raise InputError(f"{table.name} gives no source for {listed(missing, 3)}")
+        raise InputError(f"{table.name} gives no {column} for {listed(missing, 3)}")
     return [found[name] for name in names]
 
 
-def _source_of(name: str, sources: dict[tuple[str, ...], str]) -> str:
+def _value_of(name: str, values: dict[tuple[str, ...], str]) -> str:
     """By the longest ending of the path that is listed, with its suffix or else without. Empty if none is."""
     for parts in (key(name), key(splitext(name)[0])):
         for start in range(len(parts)):
-            if parts[start:] in sources:
-                return sources[parts[start:]]
+            if parts[start:] in values:
+                return values[parts[start:]]
     return ""

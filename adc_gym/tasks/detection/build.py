@@ -1,6 +1,5 @@
 """Tasks from images with boxes."""
 
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,19 +8,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from adc_gym.data.boxes.box import BoxRows
-from adc_gym.data.boxes.copies import first_copies
+from adc_gym.data.boxes.box import Box, BoxRows
 from adc_gym.data.boxes.folder import Annotated, labelled_rows, read_boxes
-from adc_gym.data.boxes.sources import image_sources
+from adc_gym.data.boxes.sources import image_groups, image_sources
 from adc_gym.data.cells import to_codes
 from adc_gym.data.encoders import ImageEncoder, square_images
 from adc_gym.data.split import Split
 from adc_gym.data.tables import Table, listed
 from adc_gym.errors import InputError, require_choice
-from adc_gym.tasks.assemble import check_splits, checked_prices, default_budget, split_by_column
+from adc_gym.tasks.assemble import check_splits, checked_prices, default_budget
 from adc_gym.tasks.choosing import own_model
 from adc_gym.tasks.detection import torchvision_models
 from adc_gym.tasks.detection.objective import Detection
+from adc_gym.tasks.detection.splitting import pool_and_test
 from adc_gym.tasks.models import Architecture
 from adc_gym.tasks.options import TaskOptions
 from adc_gym.tasks.task import ModelFactory, Task
@@ -46,6 +45,8 @@ def task_from_boxes(
     *,
     source_pattern: str | None = None,
     source_table: str | Path | pd.DataFrame | None = None,
+    group_pattern: str | None = None,
+    group_column: str | None = None,
     test_data: str | Path | None = None,
     image_size: int | None = None,
     **options: Any,
@@ -55,66 +56,69 @@ def task_from_boxes(
     Args:
         source_pattern: A regular expression that finds the source in a file's name. By default it is the folder.
         source_table: A table of `image` and `source`.
+        group_pattern: One that finds an image's group, such as its video. A group stays on one side of the split.
+        group_column: In its place, the column of `source_table` that holds the group.
         test_data: A second export to test on.
         image_size: The side of the square that images are stretched to.
         **options: `name`, `model`, `prices` and `test_share`; see `TaskOptions`.
     """
-    exports = [
-        each if isinstance(each, Annotated) else read_boxes(each, required=True) for each in (data, test_data) if each
-    ]
-    parts = [each for each in exports if each]
-    parts[1:] = [_with_names(each, parts[0].classes) for each in parts[1:]]
-    options.setdefault("name", parts[0].table.folder.absolute().name)
+    exports = [data if isinstance(data, Annotated) else _read(data)]
+    if test_data is not None:
+        exports.append(_with_names(_read(test_data), exports[0].classes))
+    options.setdefault("name", exports[0].table.folder.absolute().name)
     chosen = TaskOptions(**options)
     if chosen.loss or chosen.score or chosen.metric:
         raise InputError("a detector brings its own loss, and is scored by mAP@50")
-    notes, tables, boxes = [f"Format: {parts[0].format}"], [], []
-    for part in parts:
-        rows, remarks = labelled_rows(part)
-        if not any(part.boxes[row] for row in np.flatnonzero(rows)):
-            raise InputError(f"{part.table.name} has no boxes in COCO, YOLO or VOC form; was the export empty?")
-        notes += part.notes + remarks
-        tables.append(part.table.rows(rows))
-        boxes.append([part.boxes[row] or [] for row in np.flatnonzero(rows)])
-    classes = tuple(dict.fromkeys(name for part in parts for name in part.classes))
-    named = [image_sources(list(table.frame.index), source_pattern, source_table, table.folder) for table in tables]
-    codes, names = to_codes(pd.Series([name for own in named for name in own]))
-    if len(names) == 1:
+    notes = [f"Format: {exports[0].format}"]
+    labelled = [_labelled(export, notes) for export in exports]
+    tables = [table for table, _ in labelled]
+    classes = tuple(dict.fromkeys(name for export in exports for name in export.classes))
+
+    sources, source_names = _codes(
+        [image_sources(list(table.frame.index), source_pattern, source_table, table.folder) for table in tables]
+    )
+    if len(source_names) == 1:
         notes.append("There is one source; name several with --source-pattern or --source-table")
+    groups = None
+    if group_pattern is not None or group_column is not None:
+        naming = (group_pattern, group_column, source_pattern, source_table)
+        groups, group_names = _codes([image_groups(list(table.frame.index), *naming) for table in tables])
+        notes.append(f"Groups: {len(group_names)} ({listed(group_names, 3)})")
 
     encoder = square_images(image_size)
-    splits = [
-        Split(encoder.encode(table, None), BoxRows(own, classes), np.arange(len(table)), sources)
-        for table, own, sources in zip(tables, boxes, np.split(codes, [len(tables[0])]), strict=False)
+    items = [
+        Split(encoder.encode(table, None), BoxRows(boxes, classes), np.arange(len(table)), own_sources)
+        for (table, boxes), own_sources in zip(labelled, sources, strict=True)
     ]
-    pool, test = split_by_column(tables[0], "split", splits[0], notes)
-    if test_data is not None:
-        files = [[os.path.realpath(table.folder / path) for path in table.frame.index] for table in tables]
-        pool, test = pool.subset(~pd.Index(files[0]).isin(files[1])[pool.ids]), splits[1]
-    elif not len(pool):  # The only subset happens to be called val or test.
-        pool, test = test, pool
-    if len(test):
-        chosen.refuse_test_share()
-    else:
-        pool, test = _hold_out(chosen, pool, tables[0], notes)
-    if len(test) and not any(boxes[-1][id] for id in test.ids):
+    pool, test = pool_and_test(chosen, tables, items, groups, notes)
+    _, test_boxes = labelled[-1]
+    if len(test) and not any(test_boxes[id] for id in test.ids):
         raise InputError(f"none of the {len(test)} test images has a box, so they cannot measure a detector")
-    return detection_task(
-        chosen, tables[0], pool, test, names, Detection(classes=classes), encoder, CAMERA_SCHEDULE, notes
-    )
+    objective = Detection(classes=classes)
+    return detection_task(chosen, tables[0], pool, test, source_names, objective, encoder, CAMERA_SCHEDULE, notes)
 
 
-def _hold_out(options: TaskOptions, items: Split, table: Table, notes: list[str]) -> tuple[Split, Split]:
-    """Copies of an image go to the side of the first, so that no test image is for sale under another name."""
-    firsts = first_copies([table.folder / path for path in table.frame.index[items.ids]])
-    is_first = firsts == np.arange(len(items))
-    _, test = options.hold_out(items.subset(is_first))
-    if not is_first.all():
-        if not len(test):
-            raise InputError(f"the images of each source in {table.name} are copies of one, so none can be held out")
-        notes.append(f"Kept on the same side of the split as their original: {(~is_first).sum()} copies of images")
-    is_held = np.isin(items.ids[firsts], test.ids)
-    return items.subset(~is_held), items.subset(is_held)
+def _read(path: str | Path) -> Annotated:
+    export = read_boxes(path, required=True)
+    assert export is not None
+    return export
+
+
+def _labelled(export: Annotated, notes: list[str]) -> tuple[Table, list[list[Box]]]:
+    """The images that have a label, and the boxes of each."""
+    is_labelled, remarks = labelled_rows(export)
+    boxes = [export.boxes[row] or [] for row in np.flatnonzero(is_labelled)]
+    if not any(boxes):
+        raise InputError(f"{export.table.name} has no boxes in COCO, YOLO or VOC form; was the export empty?")
+    notes += export.notes + remarks
+    return export.table.rows(is_labelled), boxes
+
+
+def _codes(names_by_export: Sequence[Sequence[str]]) -> tuple[list[np.ndarray], list[str]]:
+    """Each export's names as codes that all exports share, and the name of each code."""
+    codes, names = to_codes(pd.Series([name for own in names_by_export for name in own]))
+    ends = np.cumsum([len(own) for own in names_by_export])
+    return np.split(codes, ends[:-1]), names
 
 
 def _with_names(test: Annotated, classes: list[str]) -> Annotated:
