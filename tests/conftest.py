@@ -79,7 +79,7 @@ def untrained_timm(monkeypatch):
     create = timm.create_model
 
     def untrained(name, pretrained=False, **keywords):
-        model = create(name, **keywords)
+        model = create(name, **keywords, **({"depth": 1} if "dinov2" in name else {}))
         if pretrained:
             with torch.no_grad():
                 blocks = torch.nn.functional.interpolate(torch.randn(8, 3, 4, 4), 64)

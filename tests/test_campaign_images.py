@@ -133,7 +133,7 @@ def test_label_studio_boxes_rotate_in_pixels_and_an_empty_answer_is_a_label(tmp_
 
 def test_a_round_through_cvat_trains_a_detector(tmp_path):
     truth = write_cameras(tmp_path / "data", 6, labels=False)
-    campaign = boxing(tmp_path, tmp_path / "data", model=None, updates=8, image_size=64, picker="box-entropy")
+    campaign = boxing(tmp_path, tmp_path / "data", model=None, updates=8, image_size=64)
     for number in range(2):
         campaign.next(6, tmp_path / f"{number}.zip")
         with zipfile.ZipFile(tmp_path / f"{number}.zip") as archive:
@@ -151,6 +151,7 @@ def test_a_round_through_cvat_trains_a_detector(tmp_path):
         assert receipt.training_error is None and ("--accept-empty" in str(receipt)) == (not number)
     status = campaign.status()
     assert (status.spent, status.pending, status.metric) == (11, 1, "mAP@50") and status.worst
+    assert all(0 <= source["low"] <= source["score"] <= source["high"] <= 1 for source in status.sources)
     campaign.export("labels", tmp_path / "out", format="yolo")
     exported = read_boxes(tmp_path / "out")
     for path, boxes in zip(exported.table.frame.index, exported.boxes, strict=True):

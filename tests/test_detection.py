@@ -28,7 +28,7 @@ NOTHING = [0, 0, 0, 0, -1, 0]
 @pytest.fixture
 def cameras(tmp_path):
     write_cameras(tmp_path / "cameras")
-    return adc_gym.task_from_boxes(tmp_path / "cameras", image_size=64)
+    return adc_gym.task_from_boxes(tmp_path / "cameras", image_size=64, model="light")
 
 
 def small_ssd(num_classes):
@@ -197,6 +197,7 @@ def test_voc_has_the_papers_sources_rare_class_rule_and_schedule(tmp_path):
     paper, settings = configure(task, protocol="paper")
     buying = [step for step in range(settings.steps) if settings.buys(step)]
     assert buying == [*range(0, 10_000, 50), *range(10_000, 30_000, 100)]
+    assert paper.pool.take_inputs(np.arange(1)).shape == (1, 3, 320, 320)
     assert (str(paper.model), settings.budget, settings.purchase_size, settings.updates) == (
         "ssd300_vgg16",
         3000,

@@ -51,7 +51,12 @@ def with_encoder(pool: Pool, image_size: int | None) -> Pool:
 def with_defaults(setup: Setup, table: Table, picker: str | None, image_size: int | None, device: str | None) -> Setup:
     """A new campaign's model, picker and metric, where the user has named none."""
     if setup.kind == "detection":
-        return setup
+        from adc_gym.tasks.detection.build import DEFAULT_DETECTOR, PATCH_DETECTORS  # It takes a second to import.
+
+        setup = replace(setup, model=setup.model or DEFAULT_DETECTOR)
+        if picker is None and setup.model in PATCH_DETECTORS:
+            setup = replace(setup, picker=Classification.default_picker)
+        return for_model(setup, table, image_size, device)
     if setup.model is None and picker not in SAMPLING_PICKERS:
         is_pretrained = default_backbone(table, np.arange(len(table)), setup.columns, image_size, device)
         setup = replace(setup, model=HEAD if is_pretrained or not setup.image_column else None)
@@ -73,7 +78,9 @@ def shrinking_notes(pool: Pool) -> list[str]:
 def for_model(setup: Setup, table: Table, image_size: int | None, device: str | None) -> Setup:
     """With the pretrained encoder that its model takes, if any. `table` has some of the items."""
     if setup.kind == "detection":
-        return setup
+        from adc_gym.tasks.detection.build import encoder_for
+
+        return replace(setup, encoder=encoder_to_json(encoder_for(setup.model, setup.encoder["height"])))
     options = TaskOptions(model=setup.model)
     backbone = None
     if setup.model not in (None, "none") and options.takes_features:

@@ -132,7 +132,7 @@ class Measurer:
     def _evidence(self, learner: Learner, halves: Tensor | None, left_out: Predictions | None) -> Evidence:
         num_labels = len(self.numbers)
         sources = self.task.pool.sources[num_labels:]
-        rows = sample_rows(sources, np.random.default_rng(self.setup.seed))
+        rows = sample_rows(sources, np.random.default_rng(self.setup.seed), self.setup.kind)
         pool = PoolSample(self.sampled[rows], sources[rows], self._outputs(learner, self.task.pool, num_labels + rows))
         log = self.log.batches_from("model", "halves") if halves is None else []
         return Evidence(num_labels, pool, log, self._of_labelled(halves, num_labels // 2), left_out)

@@ -25,7 +25,7 @@ def doubtful_items(store: Store, count: int) -> list[int]:
 def suspects(store: Store, log: StoredLog, count: int) -> list[dict[str, Any]]:
     """Those of them where the model gives another class or number, as JSON with its `answer`."""
     ranked = _ranked(store, log, count)
-    if ranked is None or not can_estimate(ranked[0]):
+    if ranked is None or not can_estimate(ranked[0]) or store.setup.kind == "detection":
         return []
     objective, rows = ranked
     items = store.items(rows.items, images=False)

@@ -48,8 +48,9 @@ def make_task(setup: Setup, items: Items, labels: Sequence[Any], device: str | N
     objective = objective_of(setup)
     defaults: dict[str, Any] = {}
     if setup.kind == "detection":
-        from adc_gym.tasks.detection.build import detector  # torchvision takes a second to import.
+        from adc_gym.tasks.detection.build import PIXEL_DETECTOR, detector  # torchvision takes a second to import.
 
+        options = TaskOptions(model=setup.model or PIXEL_DETECTOR)  # A campaign of format 1 has no name for it.
         model, defaults = detector(options, len(setup.classes), encoder.height)
     elif setup.model is None:
         model = choose_network(options, split, encoder, objective.classes)
@@ -88,7 +89,7 @@ class TrainingJob:
         """`num_more` labels are about to be asked for."""
         numbers, labels = labelled(store)
         setup = store.setup
-        sample = [] if setup.kind == "detection" else at_hand(store, store.first_items(pool_window(store, num_more)))
+        sample = at_hand(store, store.first_items(pool_window(store, num_more)))
         doubted = dict(zip(*read_log(store).evidence.doubted_items(), strict=True))
         trust = np.array([doubted.get(number, 1.0) for number in numbers])
         with PrivateRandomness(setup.seed).active():

@@ -49,15 +49,7 @@ _DATA: dict[str, dict[str, Any]] = {
     "decimal": {"help": "'.' or ',', where a number such as 1,234 could be read both ways"},
 }
 _FOR_BOXES = ("source_pattern", "source_table", "group_pattern")
-_FOR_TABLES = (
-    "label_column",
-    "source_column",
-    "split_column",
-    "missing_label",
-    "columns",
-    "encoding",
-    "decimal",
-)
+_FOR_TABLES = ("label_column", "source_column", "split_column", "missing_label", "columns", "encoding", "decimal")
 
 
 def add_task_options(parser: argparse.ArgumentParser) -> None:
@@ -112,7 +104,7 @@ def _own_task(data: str, device: str | None, given: dict[str, Any], changes: dic
         refuse([name for name in given if name in _FOR_TABLES], "is for tables; see docs/detection.md")
         from adc_gym.tasks.detection.build import task_from_boxes
 
-        return task_from_boxes(boxes, **changes, **given)
+        return task_from_boxes(boxes, device=device, **changes, **given)
     refuse([name for name in given if name in _FOR_BOXES], f"is for detection, and {data} has no boxes")
     return task_from_table(data, device=device, **changes, **given)
 

@@ -6,6 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from adc_gym.data.boxes.box import PADDING
 
 
 class Predictions(NamedTuple):
@@ -33,7 +36,7 @@ class Predictions(NamedTuple):
             np.concatenate([batch.items for batch in batches]),
             np.concatenate([batch.sources for batch in batches]),
             torch.cat([batch.outputs.cpu() for batch in batches]),
-            torch.cat([batch.labels.cpu() for batch in batches]),
+            _joined_labels([batch.labels.cpu() for batch in batches]),
             np.concatenate([batch.random for batch in batches]),
         )
 
@@ -46,6 +49,13 @@ class Predictions(NamedTuple):
             self.labels[index],
             self.random[index],
         )
+
+
+def _joined_labels(parts: Sequence[Tensor]) -> Tensor:
+    """Boxes are the only labels whose shape differs between batches, since each is padded to its own most."""
+    if len({part.shape[1:] for part in parts}) == 1:
+        return torch.cat(list(parts))
+    return pad_sequence([item for part in parts for item in part], batch_first=True, padding_value=PADDING)
 
 
 class PredictionLog:

@@ -10,7 +10,6 @@ from adc_gym.core.ledger import Ledger
 from adc_gym.errors import InputError
 
 USUAL_PURCHASES = 250
-_LEAST_PURCHASE = 4
 _WARM_UPS_PER_BUDGET = 5  # The warm-up takes at most a fifth of the budget.
 
 
@@ -47,6 +46,7 @@ class Pace:
     least_updates: int = 1000
     updates_per_label: float = 1.5
     updates_per_purchase: int = 0
+    least_purchase: int = 4
     stretch: float = 10 / 9
 
     def updates(self, num_labels: int, num_purchases: int = 0) -> int:
@@ -70,7 +70,7 @@ def plan_schedule(
     """Fill in what is None, so that any agent can spend the budget of `ledger`, which has bought nothing yet."""
     if updates and updates_per_step:
         raise InputError("give either updates or updates_per_step")
-    purchase_size = purchase_size or _purchase_size(ledger)
+    purchase_size = purchase_size or _purchase_size(ledger, pace.least_purchase)
     purchases = _count_purchases(ledger, purchase_size)
     if thawed_slowdown > 1:  # After the thaw a purchase takes more steps, which counts here as more purchases.
         purchases = math.ceil(purchases / (thaw_at + (1 - thaw_at) / thawed_slowdown)) + thawed_slowdown
@@ -97,10 +97,10 @@ def plan_schedule(
     )
 
 
-def _purchase_size(ledger: Ledger) -> int:
+def _purchase_size(ledger: Ledger, least: int) -> int:
     """The usual share of the labels, but small enough to leave most of the budget after the warm-up."""
     num_labels = ledger.most_labels()
-    usual = max(num_labels // USUAL_PURCHASES, _LEAST_PURCHASE)
+    usual = max(num_labels // USUAL_PURCHASES, least)
     labels_each = min(num_labels // len(ledger.sizes), ledger.budget // int(ledger.prices.sum()))
     return max(min(usual, labels_each // _WARM_UPS_PER_BUDGET), 1)
 

@@ -52,10 +52,12 @@ class Backbone(ABC):
     Attributes:
         name: The name as the user gave it.
         device: Where it runs.
+        stored_as: The type of its features.
     """
 
     name: str
     device: str
+    stored_as: np.dtype = np.dtype("<f4")
 
     @property
     @abstractmethod

@@ -15,6 +15,7 @@ from adc_gym.data.class_names import readable_names
 from adc_gym.data.feature_rows import FeatureRows, feature_width
 from adc_gym.data.image_backbones import ImageBackbone, NameBackbone
 from adc_gym.data.images import ImageColumn, is_image_cell, is_image_folder, list_images
+from adc_gym.data.patches import PatchRows
 from adc_gym.data.questions import QuestionEncoder
 from adc_gym.data.ragged import ragged_range
 from adc_gym.data.scaling import LARGEST_SCORE, ScalingEncoder, fit_scale, num_scaled, scaled
@@ -104,6 +105,17 @@ class ImageEncoder:
         None unless the backbone is an image-text model and the names say something.
         """
         return _image_name_features(self.backbone, class_names, device)
+
+
+@dataclass(frozen=True)
+class PatchEncoder(ImageEncoder):
+    """For detection. Gives the maps of `adc_gym.data.patches`, of images stretched to a square."""
+
+    def encode(self, table: Table, device: str | None) -> Rows:
+        assert self.backbone is not None
+        images = ImageColumn(table, self.column)
+        images.check_files()
+        return PatchRows(images, self.backbone, self.height, device)
 
 
 @dataclass(frozen=True)
@@ -294,7 +306,7 @@ def _image_name_features(model: str | None, class_names: Sequence[object], devic
     return FeatureRows(NameBackbone(backbone), names)[np.arange(len(names))]
 
 
-ColumnEncoder = ImageEncoder | TableEncoder | QuestionEncoder
+ColumnEncoder = ImageEncoder | PatchEncoder | TableEncoder | QuestionEncoder
 Encoder = ColumnEncoder | ArrayEncoder | ScalingEncoder
 
 

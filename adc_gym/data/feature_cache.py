@@ -46,11 +46,12 @@ class FeatureCache:
         identity: All that the features depend on, besides the key.
     """
 
-    def __init__(self, name: str, identity: str) -> None:
+    def __init__(self, name: str, identity: str, dtype: np.dtype = _STORED) -> None:
         digest = hashlib.sha256(f"{FORMAT} {identity}".encode()).hexdigest()
         readable = re.sub(r"[^A-Za-z0-9.@-]+", "_", Path(name).name)
         self.path = cache_root() / f"{readable[:60]}-{digest[:16]}.sqlite"
         self._identity = identity
+        self._dtype = dtype
         self._warned = False
 
     def width(self) -> int | None:
@@ -67,7 +68,7 @@ class FeatureCache:
     def get(self, keys: Sequence[bytes]) -> dict[bytes, np.ndarray]:
         """The vectors of those keys that are stored."""
         with self._tolerating_failure(), self._transaction() as connection:
-            return _select(connection, keys)
+            return _select(connection, keys, self._dtype)
         return {}
 
     def add(self, vectors: dict[bytes, np.ndarray]) -> dict[bytes, np.ndarray]:
@@ -75,10 +76,10 @@ class FeatureCache:
         with self._tolerating_failure():
             with self._transaction() as connection:
                 connection.execute("BEGIN IMMEDIATE")
-                earlier = _select(connection, list(vectors))
+                earlier = _select(connection, list(vectors), self._dtype)
                 for key, vector in vectors.items():
                     if key not in earlier:
-                        blob = vector.astype(_STORED).tobytes()
+                        blob = vector.astype(self._dtype).tobytes()
                         row = (key, blob, zlib.crc32(key + blob))
                         connection.execute("INSERT OR REPLACE INTO features VALUES (?, ?, ?)", row)
             return vectors | earlier
@@ -109,7 +110,7 @@ class FeatureCache:
             self._warn(error)
 
 
-def _select(connection: sqlite3.Connection, keys: Sequence[bytes]) -> dict[bytes, np.ndarray]:
+def _select(connection: sqlite3.Connection, keys: Sequence[bytes], dtype: np.dtype) -> dict[bytes, np.ndarray]:
     found = {}
     for start in range(0, len(keys), _KEYS_PER_QUERY):
         part = keys[start : start + _KEYS_PER_QUERY]
@@ -117,5 +118,5 @@ def _select(connection: sqlite3.Connection, keys: Sequence[bytes]) -> dict[bytes
         query = f"SELECT key, vector, checksum FROM features WHERE key IN ({marks})"
         for key, blob, checksum in connection.execute(query, part):
             if isinstance(blob, bytes) and zlib.crc32(key + blob) == checksum:
-                found[key] = np.frombuffer(blob, _STORED)
+                found[key] = np.frombuffer(blob, dtype)
     return found

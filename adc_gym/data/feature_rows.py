@@ -19,7 +19,7 @@ from adc_gym.data.feature_cache import FeatureCache
 
 _SAVE_EVERY_SECONDS = 1.0  # The most work that a kill loses.
 _BAR_AFTER_SECONDS = 3.0
-_ROWS_PER_LOOKUP = 4096
+_ROWS_PER_LOOKUP = 256
 _KEY_BYTES = 16
 
 
@@ -37,7 +37,7 @@ def _width(backbone: Backbone, cache: FeatureCache) -> int:
 
 
 class FeatureRows:
-    """Gives float32 features of shape (len(ids), width).
+    """Gives features of shape (len(ids), width).
 
     A row is looked for in a sparse temporary file, which joblib shares with worker processes, then in
     the disk cache, and only then computed. An item always goes through the model in a batch of one fixed
@@ -50,7 +50,7 @@ class FeatureRows:
     def __init__(self, backbone: Backbone, items: Any) -> None:
         self._backbone = backbone
         self._items = items
-        self._cache = FeatureCache(backbone.name, backbone.identity)
+        self._cache = FeatureCache(backbone.name, backbone.identity, backbone.stored_as)
         self._arithmetic = f"{torch.device(backbone.device).type} {backbone.dtype} ".encode()
         self._is_open = False
 
@@ -61,7 +61,7 @@ class FeatureRows:
         weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
         self._is_open = True
         num_rows = max(len(self._items), 1)
-        self._features = np.memmap(Path(folder, "features"), np.float32, "w+", shape=(num_rows, width))
+        self._features = np.memmap(Path(folder, "features"), self._backbone.stored_as, "w+", shape=(num_rows, width))
         self._filled = np.memmap(Path(folder, "filled"), np.bool_, "w+", shape=(num_rows,))
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "FeatureRows":

@@ -17,7 +17,7 @@ from adc_gym.envs.settings import Settings, open_ledger
 from adc_gym.envs.simulation import Simulation
 from adc_gym.errors import InputError
 from adc_gym.estimates.estimators import Estimator
-from adc_gym.estimates.pool import PoolEstimator
+from adc_gym.estimates.pool import DetectionEstimator, PoolEstimator
 from adc_gym.learners.base import Recipe
 from adc_gym.learners.reading import candidates_of, source_scores
 from adc_gym.learners.trainer import brief_updates, learner_class, start_learner, trial
@@ -113,7 +113,8 @@ class DataSimulation(Simulation):
     def make_estimator(self) -> Estimator:
         pool = self.learner.recipe.pool
         if self.settings.estimator == "pool" and pool is not None:
-            return PoolEstimator(pool, np.random.default_rng(self.estimator_seed))
+            estimator = DetectionEstimator if self._task.objective.kind == "detection" else PoolEstimator
+            return estimator(pool, np.random.default_rng(self.estimator_seed))
         return super().make_estimator()
 
     def _warm_up(self, recipe: Recipe, amounts: np.ndarray, seed: int) -> None:

@@ -71,7 +71,8 @@ def configure(task: AnyTask, **keywords: Any) -> tuple[AnyTask, Settings]:
     )
     # The papers' methods, and their theory, take items at random.
     follows_a_paper = "protocol" in asked or rule.mixture == "chosen"
-    chosen.setdefault("picker", "random" if follows_a_paper else task.objective.default_picker)
+    usual_picker = defaults.get("picker", task.objective.default_picker)
+    chosen["picker"] = asked.get("picker", "random" if follows_a_paper else usual_picker)
     if chosen.get("estimator") == "pool" and (
         follows_a_paper or task.sources_are_labels or not task.objective.has_beliefs
     ):

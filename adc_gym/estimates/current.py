@@ -14,9 +14,11 @@ from torch import Tensor
 
 from adc_gym.estimates import glm
 from adc_gym.estimates.beliefs import ClassBeliefs
+from adc_gym.estimates.detections import detection_scores
 from adc_gym.estimates.evidence import Evidence, PoolSample, Rows
 from adc_gym.estimates.intervals import TAILS, Score
 from adc_gym.estimates.label_sets import label_set_scores
+from adc_gym.tasks.detection.objective import Detection
 from adc_gym.tasks.metrics import METRICS, accuracy, as_logits
 from adc_gym.tasks.multi_label import MultiLabel
 from adc_gym.tasks.objectives import Objective
@@ -61,16 +63,18 @@ Draw = Callable[[int], np.ndarray]  # From a source to its scores under each dra
 
 
 def can_estimate(objective: Objective) -> bool:
-    """Whether the labels are classes or numbers, which the outputs speak for, and the metric is one of ours."""
+    """Whether the labels are classes, numbers or boxes, which the outputs speak for, and the metric is one of ours."""
     metric = objective.metric
-    if isinstance(objective, MultiLabel):
+    if isinstance(objective, MultiLabel | Detection):
         return objective.has_beliefs and not metric.is_own
     is_ours = metric in METRICS.values() or metric.focus is not None
     return is_ours and objective.has_beliefs and objective.kind in ("classification", "regression")
 
 
-def current_scores(objective: Objective, evidence: Evidence, num_sources: int) -> list[Score | None]:
-    """None where the pool has no item, or the metric is undefined."""
+def current_scores(
+    objective: Objective, evidence: Evidence, num_sources: int, *, num_draws: int | None = None
+) -> list[Score | None]:
+    """None where the pool has no item, or the metric is undefined. By default the draws suffice for an interval."""
     rows = evidence.rows()
     if rows is None:
         return [None] * num_sources
@@ -78,11 +82,18 @@ def current_scores(objective: Objective, evidence: Evidence, num_sources: int) -
     if not (rows.outputs.isfinite().all() and pool.outputs.isfinite().all()):
         return [None] * num_sources
     rng = np.random.default_rng(evidence.num_labels)
-    num_draws = 2 * int(np.clip(_MOST_SCORINGS // num_sources, _LEAST_DRAWS, _MOST_DRAWS) / 2)
-    scores_of = _class_scores if objective.classes else _number_scores
-    draw = (label_set_scores if isinstance(objective, MultiLabel) else scores_of)(objective, rows, pool, num_draws, rng)
+    num_draws = num_draws or 2 * int(np.clip(_MOST_SCORINGS // num_sources, _LEAST_DRAWS, _MOST_DRAWS) / 2)
+    draw = _method(objective)(objective, rows, pool, num_draws, rng)
     counts = np.bincount(rows.sources, rows.weights, num_sources).round().astype(int).tolist()
     return [_summary(draw(source), counts[source]) if source in pool.sources else None for source in range(num_sources)]
+
+
+def _method(objective: Objective) -> Callable[..., Draw]:
+    if isinstance(objective, Detection):
+        return detection_scores
+    if isinstance(objective, MultiLabel):
+        return label_set_scores
+    return _class_scores if objective.classes else _number_scores
 
 
 def _summary(scores: np.ndarray, num_items: int) -> Score | None:

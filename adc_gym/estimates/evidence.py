@@ -12,6 +12,7 @@ from adc_gym.core.prediction_log import Predictions
 from adc_gym.data.split import ranks_within
 
 _ITEMS_PER_SOURCE = 1000
+_DETECTED_PER_SOURCE = 100  # An image has many detections, and they are slow to get.
 _LEAST_ITEMS_PER_SOURCE = 50
 _MOST_ITEMS = 12_000
 _MOST_AGE = np.log(8)  # A model with under an eighth of the labels says little about the present one.
@@ -112,7 +113,8 @@ class Evidence:
         return float(np.log(max(self.num_labels, 1) / max(batch.model_labels, 1)).clip(min=0))
 
 
-def sample_rows(sources: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Those of a pool that make a `PoolSample`."""
-    size = np.clip(_MOST_ITEMS // (sources.max() + 1), _LEAST_ITEMS_PER_SOURCE, _ITEMS_PER_SOURCE)
+def sample_rows(sources: np.ndarray, rng: np.random.Generator, kind: str) -> np.ndarray:
+    """Those of a pool that make a `PoolSample`, for that kind of task."""
+    most = _DETECTED_PER_SOURCE if kind == "detection" else _ITEMS_PER_SOURCE
+    size = np.clip(_MOST_ITEMS // (sources.max() + 1), _LEAST_ITEMS_PER_SOURCE, most)
     return np.flatnonzero(ranks_within(sources, rng) < size)

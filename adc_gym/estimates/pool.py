@@ -14,9 +14,12 @@ from torch import Tensor
 from adc_gym.core.observation import Estimate
 from adc_gym.core.pool_view import PoolView
 from adc_gym.core.prediction_log import Predictions
-from adc_gym.data.split import ranks_within
+from adc_gym.data.ragged import ragged_range
+from adc_gym.data.split import ranks_within, shuffle_by_source
 from adc_gym.estimates.beliefs import Beliefs, fit_beliefs
+from adc_gym.estimates.current import current_scores
 from adc_gym.estimates.estimators import Estimator
+from adc_gym.estimates.evidence import Evidence, PoolSample
 from adc_gym.estimates.fresh import FreshEvidence
 from adc_gym.learners.base import Learner
 from adc_gym.learners.reading import candidates_of
@@ -31,6 +34,8 @@ _NUM_DRAWS = 16
 _PRIOR_ITEMS = 30.0
 _LARGEST_CORRECTION = 2.0
 _GROWTH_BETWEEN_ESTIMATES = 1.15
+_GROWTH_BETWEEN_DETECTIONS = 1.3
+_IMAGES_PER_SOURCE = 50
 
 
 def sample_items(sources: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -92,6 +97,36 @@ class PoolEstimator(Estimator):
             bought = learner.collection.labels.cpu()
             self._latest = pool_estimate(learner.objective, evidence, outputs, self._sources, bought)
         return self._latest
+
+
+class DetectionEstimator(PoolEstimator):
+    """The estimator `pool` for boxes. A detector is slow to look, so it looks less often and at fewer images."""
+
+    def __init__(self, pool: PoolView, rng: np.random.Generator) -> None:
+        super().__init__(pool, rng)
+        assert pool.sources is not None
+        self._items = shuffle_by_source(pool.sources, rng)
+        self._sources = pool.sources[self._items]
+
+    def estimate(self, learner: Learner, evidence: FreshEvidence) -> Estimate:
+        if learner.num_learnt >= _GROWTH_BETWEEN_DETECTIONS * self._num_learnt:
+            self._num_learnt = learner.num_learnt
+            self._latest = self._shortfalls(learner, evidence)
+        return self._latest
+
+    def _shortfalls(self, learner: Learner, evidence: FreshEvidence) -> Estimate:
+        """A source without a labelled object counts as average."""
+        counts = learner.collection.index.counts
+        is_learnt = np.isin(self._pool.ids[self._items], learner.collection.ids)
+        unlearnt_first = np.lexsort((is_learnt, self._sources))
+        sampled = unlearnt_first[ragged_range(np.bincount(self._sources)) < _IMAGES_PER_SOURCE]
+        outputs = candidates_of(learner, self._pool.take_inputs, self._items[sampled]).outputs().cpu()
+        sample = PoolSample(np.full(len(sampled), -1), self._sources[sampled], outputs)
+        known = Evidence(learner.num_learnt, sample, evidence.log.batches)
+        scores = current_scores(learner.objective, known, len(counts), num_draws=_NUM_DRAWS)
+        losses = [1 - score.score for score in scores if score]
+        average = np.mean(losses) if losses else 1.0
+        return Estimate(np.array([1 - score.score if score else average for score in scores]), counts + 1.0)
 
 
 def _recent(batches: Sequence[Predictions], outputs: Tensor, labels: Tensor) -> Predictions:

@@ -5,7 +5,6 @@ import numpy as np
 from adc_gym.core.prediction_log import Predictions
 from adc_gym.estimates.beliefs import ClassBeliefs
 from adc_gym.estimates.current import can_estimate
-from adc_gym.tasks.multi_label import MultiLabel
 from adc_gym.tasks.objectives import Objective
 
 _PRIOR_ITEMS = 10  # A source's usual error starts from that of all, which counts as this many items.
@@ -19,7 +18,7 @@ def label_doubts(objective: Objective, held_out: Predictions) -> np.ndarray:
     """
     outputs = held_out.outputs
     labels = held_out.labels
-    if not can_estimate(objective) or isinstance(objective, MultiLabel):
+    if not can_estimate(objective) or objective.kind in ("multi-label", "detection"):
         return objective.assess(outputs, labels)[0].double().numpy()
     if objective.classes:
         beliefs = ClassBeliefs.fit(outputs, labels, objective).probabilities(outputs)

@@ -63,7 +63,7 @@ def _evidence(episodes: Episodes, pool: PoolView, pool_sources: np.ndarray) -> E
     ids = np.array(collection.ids)[np.argsort(collection.sources, kind="stable")]
     position_of = dict(zip(ids.tolist(), positions.tolist(), strict=True))
 
-    rows = sample_rows(pool_sources, np.random.default_rng(0))
+    rows = sample_rows(pool_sources, np.random.default_rng(0), learner.objective.kind)
     items = np.array([position_of.get(id, -1) for id in pool.ids[rows].tolist()])
     sample = PoolSample(items, pool_sources[rows], candidates_of(learner, pool.take_inputs, rows).outputs())
 

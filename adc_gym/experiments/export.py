@@ -7,6 +7,7 @@ import pandas as pd
 from adc_gym.data.boxes.box import BoxRows
 from adc_gym.data.boxes.export import LabelledImage, export_boxes
 from adc_gym.data.encoders import Pixels
+from adc_gym.data.patches import PatchRows
 from adc_gym.data.split import Split
 from adc_gym.errors import InputError
 from adc_gym.experiments.result import Result
@@ -32,7 +33,7 @@ def export_collected(task: AnyTask, result: Result, folder: str | Path, format: 
 
 
 def _images(task: Task, items: Split, split: str) -> list[LabelledImage]:
-    assert isinstance(items.inputs, Pixels) and isinstance(items.labels, BoxRows)
+    assert isinstance(items.inputs, Pixels | PatchRows) and isinstance(items.labels, BoxRows)
     images = items.inputs.images
     labelled = []
     for id, source in zip(items.ids.tolist(), items.sources.tolist(), strict=True):

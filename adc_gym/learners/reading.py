@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from adc_gym.core.state import Stateful
+from adc_gym.data.boxes.box import CLASS
 from adc_gym.data.split import Split
 from adc_gym.errors import InputError
 from adc_gym.learners.base import Learner, Predictor
@@ -74,6 +75,14 @@ class ModelCandidates:
 
     def confidences(self) -> Tensor:
         return self._from_outputs(self._predictor.objective.confidences)
+
+    @property
+    def has_boxes(self) -> bool:
+        return self._predictor.objective.kind == "detection"
+
+    def detections(self) -> tuple[Tensor, Tensor]:
+        outputs = self.outputs()
+        return self._predictor.objective.confidences(outputs), outputs[..., CLASS].long()
 
     def features(self) -> Tensor:
         return torch.cat([features for _, features in self._with_features])

@@ -24,6 +24,7 @@ from adc_gym.data.encoders import (
     ArrayEncoder,
     ColumnEncoder,
     ImageEncoder,
+    PatchEncoder,
     as_table,
     encoder_from_json,
     encoder_to_json,
@@ -31,6 +32,7 @@ from adc_gym.data.encoders import (
 from adc_gym.data.image_backbones import ImageBackbone
 from adc_gym.data.images import ImageColumn
 from adc_gym.data.label_sets import MULTI_LABEL, decode_rows
+from adc_gym.data.patches import PatchFeatures, grid_size
 from adc_gym.data.questions import QuestionEncoder
 from adc_gym.data.split import Split
 from adc_gym.data.tables import Table
@@ -87,7 +89,10 @@ class TrainedModel:
     def module(self) -> nn.Module:
         """The model as a torch module, in evaluation mode. One for images takes their pixels, backbone or not."""
         module = self.predictor.module()
-        if isinstance(self.encoder, ImageEncoder | ArrayEncoder) and self.encoder.backbone:
+        if isinstance(self.encoder, PatchEncoder) and self.encoder.backbone:
+            features = PatchFeatures(self.encoder.backbone, grid_size(self.encoder.height))
+            module = nn.Sequential(features.to(self.predictor.device), module)
+        elif isinstance(self.encoder, ImageEncoder | ArrayEncoder) and self.encoder.backbone:
             tower = ImageBackbone(self.encoder.backbone, str(self.predictor.device)).tower()
             module = nn.Sequential(BackboneFeatures(tower), module)
         return module.eval()

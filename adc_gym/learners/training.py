@@ -1,13 +1,14 @@
 """How a task's model trains: from the keywords that a user gives to a rule, a number of updates and a device."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import asdict, dataclass, fields, replace
 from typing import Any
 
 import torch
 
 from adc_gym.core.pool_view import PoolView
 from adc_gym.core.schedule import Pace
+from adc_gym.data.encoders import PatchEncoder
 from adc_gym.data.split import Split
 from adc_gym.errors import InputError, require_choice, require_count
 from adc_gym.learners.base import Recipe
@@ -56,13 +57,26 @@ def plan_training(task: Task, num_labels: int, asked: Mapping[str, Any]) -> Trai
 
 
 def suited_to(task: AnyTask, asked: Mapping[str, Any]) -> AnyTask:
-    """The task with a network in place of the head, if the settings are about a network's training."""
+    """The task with a network in place of the head, if the settings are about a network's training.
+
+    Likewise with a detector that reads pixels in place of the default one.
+    """
+    if isinstance(task, Task) and isinstance(task.encoder, PatchEncoder):
+        if _needs_pixels(asked) and task.stand_in is None:
+            raise InputError("this detector trains on cached features, so for thaw_at or augment use --model light")
+        return task.with_stand_in() if _needs_pixels(asked) or asked.get("protocol") else task
     about_training = [name for name in ("protocol", "update", *RULE_KEYWORDS) if asked.get(name) is not None]
     if about_training or asked.get("picker") in SAMPLING_PICKERS:
         task = task.with_network()
     if about_training and takes_no_rule(task):
         raise InputError(f"{about_training[0]} is for networks, and the model is {task.model}; pass --model mlp or cnn")
     return task
+
+
+def _needs_pixels(asked: Mapping[str, Any]) -> bool:
+    rule = asked.get("update")
+    chosen = (asdict(rule) if isinstance(rule, UpdateRule) else {}) | without_none(asked)
+    return chosen.get("thaw_at", 1) != 1 or chosen.get("augment", "none") != "none"
 
 
 def takes_no_rule(task: AnyTask) -> bool:

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from adc_gym.picking.candidates import Candidates, two_likeliest
+from adc_gym.picking.candidates import Candidates, detection_entropies, two_likeliest
 
 _UNCERTAIN_PER_PICK = 4
 _MOST_CONSIDERED = 4096
@@ -20,12 +20,13 @@ def make(candidates: Candidates, count: int, rng: np.random.Generator) -> Tensor
     covered = candidates.recent_features().cpu().nan_to_num(0, 0, 0)
     rows = torch.from_numpy(rng.permutation(len(candidates)))
     only_doubtful = len(covered) > 0
-    if only_doubtful and not candidates.has_classes:
+    if only_doubtful and not (candidates.has_classes or candidates.has_boxes):
         return rows[:count]
     features = candidates.features().cpu().nan_to_num(0, 0, 0)
     weights = features.new_ones(len(features))
     if only_doubtful:
-        weights = _doubts(candidates.probabilities()).cpu().nan_to_num(1, 1, 1)
+        doubts = _box_doubts(*candidates.detections()) if candidates.has_boxes else _doubts(candidates.probabilities())
+        weights = doubts.cpu().nan_to_num(1, 1, 1)
         rows = rows[weights[rows].argsort(descending=True, stable=True)]
     picks = []
     for start in range(0, count, _PICKS_PER_PASS):
@@ -43,6 +44,13 @@ def _doubts(probabilities: Tensor) -> Tensor:
     """From 0 for a sure answer to 1 for a tie between the two likeliest classes."""
     first, second = two_likeliest(probabilities)
     return (1 - first + second).square()
+
+
+def _box_doubts(scores: Tensor, classes: Tensor) -> Tensor:
+    """mAP counts all classes alike, so a rare class weighs more, and each further box of a class in an image less."""
+    codes = classes.clamp(min=0)
+    by_class = scores.new_zeros((len(scores), int(codes.max()) + 1)).scatter_add_(1, codes, detection_entropies(scores))
+    return (by_class / (by_class.sum(0) + 1)).sqrt().sum(1).square()
 
 
 def _medoids(points: Tensor, weights: Tensor, covered: Tensor, count: int) -> list[int]:

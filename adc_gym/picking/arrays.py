@@ -115,6 +115,15 @@ class _Arrays:
     def confidences(self) -> Tensor:
         return self._rows("confidences", ~self._labelled)
 
+    @property
+    def has_boxes(self) -> bool:
+        return "confidences" in self._arrays
+
+    def detections(self) -> tuple[Tensor, Tensor]:
+        """Their classes are not given, so all count as one."""
+        scores = self.confidences()
+        return scores, torch.zeros_like(scores, dtype=torch.int64)
+
     def samples(self) -> Tensor:
         return self._rows("samples", ~self._labelled)
 

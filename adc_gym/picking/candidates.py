@@ -10,6 +10,9 @@ from torch import Tensor
 from adc_gym.errors import InputError
 from adc_gym.names import resolve
 
+_LEAST_SCORE = 0.1
+_FAINT_WEIGHT = 1e-4
+
 
 class Candidates(Protocol):
     """Unlabelled items as a model sees them. Each part is computed only if a picker asks for it."""
@@ -24,6 +27,12 @@ class Candidates(Protocol):
 
     def confidences(self) -> Tensor:
         """The score of each of an image's detections, padded with 0, shape (n, detections)."""
+
+    @property
+    def has_boxes(self) -> bool: ...
+
+    def detections(self) -> tuple[Tensor, Tensor]:
+        """The `confidences`, and the class of each detection, padded with -1."""
 
     def samples(self) -> Tensor:
         """Probabilities under several dropout masks or ensemble members, shape (samples, n, classes)."""
@@ -68,6 +77,12 @@ def two_likeliest(probabilities: Tensor) -> tuple[Tensor, Tensor]:
     """Each item's highest and second highest probability."""
     first, likeliest = probabilities.max(1, keepdim=True)
     return first[:, 0], probabilities.scatter(1, likeliest, 0).amax(1)
+
+
+def detection_entropies(scores: Tensor) -> Tensor:
+    """The binary entropy of each detection. Faint ones are many and would drown the rest, so they only break ties."""
+    entropies = entropy(torch.stack([scores, 1 - scores], 2))
+    return entropies * torch.where(scores >= _LEAST_SCORE, 1, _FAINT_WEIGHT)
 
 
 def entropy(probabilities: Tensor) -> Tensor:

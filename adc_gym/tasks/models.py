@@ -138,8 +138,14 @@ _BUILDERS = {
     "linear": "torch.nn:Linear",
     "named-detector": "adc_gym.tasks.detection.torchvision_models:named",
     "own-detector": "adc_gym.tasks.detection.torchvision_models:TorchvisionDetector",
+    "patch-detector": "adc_gym.tasks.detection.patch_head:PatchDetector",
     "projected-linear": "adc_gym.tasks.linear:ProjectedLinear",
     "table": "adc_gym.tasks.models:TableNet",
+}
+_DESCRIPTIONS = {
+    "answerer": "adapters",
+    "light-detector": "light head on a pretrained MobileNetV3",
+    "patch-detector": "small head on cached features",
 }
 IMAGE_MODELS: dict[str, dict[str, Any]] = {
     "cnn": {
@@ -173,9 +179,7 @@ class Architecture:
             pixels = " x ".join(map(str, sizes["shape"]))
             return f"CNN of widths {sizes['widths']} on {pixels} pixels"
         if self.builder not in ("linear", "table"):
-            return {"light-detector": "light head on a pretrained MobileNetV3", "answerer": "adapters"}.get(
-                self.builder
-            ) or sizes["name"]
+            return _DESCRIPTIONS.get(self.builder) or sizes["name"]
         dense = f"{'MLP' if sizes.get('hidden') else 'linear'} on {sizes.get('num_features')} features"
         return " and ".join(
             [dense] * bool(sizes.get("num_features")) + ["bag of words"] * bool(sizes.get("num_buckets"))

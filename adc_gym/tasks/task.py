@@ -32,10 +32,15 @@ class Encoded(NamedTuple):
 
 
 class StandIn(NamedTuple):
-    """The network that takes the place of the closed-form head when an update rule is asked for."""
+    """The network that takes the place of the default model, for settings that the default cannot follow.
+
+    Attributes:
+        defaults: Its own, where they are not the task's.
+    """
 
     model: ModelFactory
     encoded: Encoded
+    defaults: Mapping[str, Any] | None = None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -54,7 +59,7 @@ class Task:
         sources_are_labels: Whether choosing a source reveals the label.
         defaults: The settings that suit this task, for those that the user leaves out, and the fields of `Pace`.
         paper: The settings of `protocol="paper"` on this task, perhaps with another `model` and its `defaults`.
-        stand_in: None unless the model is the head by default.
+        stand_in: None unless the model is the head, or the detector on cached maps, by default.
         sample_size: Test items behind each point of a learning curve but the last.
         encoder: Turns new data into inputs; it is saved with the model.
         input_form: For a task from arrays or a Dataset, how they were given. It is saved too.
@@ -104,18 +109,19 @@ class Task:
         return self.objective.classes or None
 
     def with_network(self) -> "Task":
-        """The same task with its stand-in, if it has one."""
-        if self.stand_in is None or not isinstance(self.model, ClosedForm):
+        """The same task with a network in place of the closed-form head, if it has a stand-in."""
+        return self.with_stand_in() if isinstance(self.model, ClosedForm) else self
+
+    def with_stand_in(self) -> "Task":
+        if self.stand_in is None:
             return self
-        encoded = self.stand_in.encoded
-        return replace(
-            self,
-            pool=replace(self.pool, inputs=encoded.pool_inputs),
-            test=replace(self.test, inputs=encoded.test_inputs),
-            model=self.stand_in.model,
-            encoder=encoded.encoder,
-            stand_in=None,
-        )
+        model, encoded, defaults = self.stand_in
+        return replace(self.encoded_as(encoded), model=model, defaults=defaults or self.defaults, stand_in=None)
+
+    def encoded_as(self, encoded: Encoded) -> "Task":
+        pool = replace(self.pool, inputs=encoded.pool_inputs)
+        test = replace(self.test, inputs=encoded.test_inputs)
+        return replace(self, pool=pool, test=test, encoder=encoded.encoder)
 
     def describe(self) -> str:
         """The columns, classes, model and sources, for the user to check."""

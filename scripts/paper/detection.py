@@ -19,17 +19,17 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--agents", type=names, default="random,ucb")
     parser.add_argument("--test-images", type=int, help="test on a sample of about this many")
     parser.add_argument("--pool", action="store_true", help="run the pool-based rival in spite of --updates")
-    parser.add_argument("--light", action="store_true", help="a trial with the default detector in place of SSD300")
+    parser.add_argument("--light", action="store_true", help="a trial with the light detector in place of SSD300")
     parser.add_argument("--image-size", type=int)
     add_run_size(parser)
     arguments = parser.parse_args(argv)
 
-    task = load(arguments.task, arguments.data_dir, image_size=arguments.image_size)
+    model = "light" if arguments.light else None
+    task = load(arguments.task, arguments.data_dir, image_size=arguments.image_size, model=model)
     out = arguments.out / f"paper-{arguments.task}"
     if arguments.test_images:
         task = replace(task, test=task.test.sample(arguments.test_images))
     if arguments.light:
-        task = replace(task, paper={**task.paper, "model": task.model})
         out = out / "light"
     options = run_options(arguments) | {"protocol": "paper"}
 

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -11,8 +10,7 @@ import pandas as pd
 from adc_gym import task_from_boxes
 from adc_gym.data.boxes.box import Box
 from adc_gym.data.boxes.folder import read_boxes
-from adc_gym.tasks.detection.scores import mean_average_precision
-from adc_gym.tasks.metrics import Metric
+from adc_gym.tasks.detection.objective import Detection
 from adc_gym.tasks.task import Task
 
 VIDEO_PATTERN = "^[^-]+"
@@ -29,10 +27,11 @@ SCENES = {
 EVERYWHERE = ("person", "backpack", "umbrella", "handbag", "tie", "suitcase")
 OTHER_SCENE = "indoor"  # Food, tableware, furniture, appliances and all else.
 SCENE_OF_CLASS = {name: scene for scene, names in SCENES.items() for name in names.split(", ")}
+SCENES_SIDE = 256  # The sample's images have no more pixels.
 LEAST_OBJECTS = 10  # A class with fewer among a source's test images is left out of that source's mAP.
 
 
-def traffic(root: Path, image_size: int | None) -> Task:
+def traffic(root: Path, image_size: int | None, model: str | None) -> Task:
     """Road videos, in three sources by their names. Whole videos are held out."""
     rows = [(f"{video}_mp4", camera) for camera, videos in CAMERAS.items() for video in videos]
     return task_from_boxes(
@@ -41,17 +40,18 @@ def traffic(root: Path, image_size: int | None) -> Task:
         source_table=pd.DataFrame(rows, columns=["image", "source"]),
         group_pattern=VIDEO_PATTERN,
         image_size=image_size,
+        model=model,
     )
 
 
-def scenes(root: Path, image_size: int | None) -> Task:
+def scenes(root: Path, image_size: int | None, model: str | None) -> Task:
     """A sample of COCO, in four kinds of scene."""
     data = read_boxes(root / "coco2500", required=True)
     assert data is not None
     table = pd.DataFrame({"image": data.table.frame.index, "source": [scene_of(boxes or []) for boxes in data.boxes]})
-    task = task_from_boxes(data, source_table=table, image_size=image_size)
-    metric = Metric("mAP@50", partial(mean_average_precision, least_objects=LEAST_OBJECTS))
-    return replace(task, objective=replace(task.objective, metric=metric))
+    task = task_from_boxes(data, source_table=table, image_size=image_size or SCENES_SIDE, model=model)
+    assert isinstance(task.objective, Detection)
+    return replace(task, objective=task.objective.scoring_classes_with(LEAST_OBJECTS))
 
 
 def scene_of(boxes: Sequence[Box]) -> str:

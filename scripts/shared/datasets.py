@@ -17,14 +17,22 @@ VALIDATION_SHARE = 0.3
 MOST_VALIDATION_ITEMS = 1000  # Per source.
 
 
-def load(name: str, data_dir: Path | None, *, validation: bool = False, image_size: int | None = None) -> Task:
+def load(
+    name: str,
+    data_dir: Path | None,
+    *,
+    validation: bool = False,
+    image_size: int | None = None,
+    model: str | None = None,
+) -> Task:
     """A task by name.
 
     Args:
         validation: Test on a part of the pool instead, for tuning without touching the test split.
         image_size: For the detection tasks.
+        model: Likewise.
     """
-    task = _read(name, data_root(data_dir), image_size)
+    task = _read(name, data_root(data_dir), image_size, model)
     if validation:
         pool, held_out = task.pool.hold_out(VALIDATION_SHARE, most=MOST_VALIDATION_ITEMS)
         task = replace(task, pool=pool, test=held_out)
@@ -42,7 +50,7 @@ def plain(task: Task) -> Task:
     return replace(task, model=model, defaults=defaults | {"augment": "auto-mirror"})
 
 
-def _read(name: str, root: Path, image_size: int | None) -> Task:
+def _read(name: str, root: Path, image_size: int | None, model: str | None) -> Task:
     if name == "cifar10" and (root / "cifar10/train.parquet").exists():
         return task_from_table(root / "cifar10/train.parquet", test_data=root / "cifar10/test.parquet")
     if name in ("digit-domains", "noisy-digits"):
@@ -62,8 +70,8 @@ def _read(name: str, root: Path, image_size: int | None) -> Task:
     if name == "sentences":
         return task_from_table(root / "sentiment_sentences.csv", source_column="domain")
     if name in BOX_SETS:
-        return BOX_SETS[name](root, image_size)
-    return load_task(name, root, image_size=image_size)
+        return BOX_SETS[name](root, image_size, model)
+    return load_task(name, root, image_size=image_size, model=model)
 
 
 def _with_noise(task: Task, source: str) -> Task:

@@ -33,7 +33,8 @@ class NetworkLearner(NetworkPredictor, Learner):
     def __init__(self, collection: Collection, recipe: Recipe, num_updates: int, seed: int) -> None:
         Learner.__init__(self, collection, recipe, num_updates, seed)
         model = recipe.model()
-        allow_bfloat16 = recipe.allow_bfloat16 and self.objective.tolerates_bfloat16
+        is_tolerated = getattr(model, "tolerates_bfloat16", self.objective.tolerates_bfloat16)
+        allow_bfloat16 = recipe.allow_bfloat16 and is_tolerated
         self.runner = Runner.fastest(model, self.device, allow_bfloat16=allow_bfloat16)
         model.to(self.device).train()
         self._check(model)

@@ -1,7 +1,6 @@
 """PASCAL VOC2012 (Everingham et al.), with the paper's four sources (its Appendix B.3)."""
 
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +14,9 @@ from adc_gym.data.tables import listed
 from adc_gym.data.vision import data_root
 from adc_gym.errors import InputError
 from adc_gym.tasks.assemble import split_by_column
-from adc_gym.tasks.detection.build import CAMERA_SCHEDULE, detection_task
+from adc_gym.tasks.detection.build import CAMERA_SCHEDULE, detection_task, with_patches
 from adc_gym.tasks.detection.objective import Detection
-from adc_gym.tasks.detection.scores import mean_average_precision, scored_classes
-from adc_gym.tasks.metrics import Metric
+from adc_gym.tasks.detection.scores import scored_classes
 from adc_gym.tasks.options import TaskOptions
 from adc_gym.tasks.task import Task
 
@@ -41,7 +39,9 @@ def source_of(boxes: Sequence[Box]) -> int:
     return -1
 
 
-def make(data_dir: str | Path | None, model: Any = None, image_size: int | None = None) -> Task:
+def make(
+    data_dir: str | Path | None, model: Any = None, image_size: int | None = None, device: str | None = None
+) -> Task:
     root = data_root(data_dir)
     folder = root / "VOCdevkit/VOC2012"
     data = read_boxes(folder) if (folder / "ImageSets/Main/val.txt").is_file() else None
@@ -63,8 +63,8 @@ def make(data_dir: str | Path | None, model: Any = None, image_size: int | None 
         most_objects = max(scored.values(), default=0)
         few = f" (none has {LEAST_OBJECTS} objects)" if most_objects < LEAST_OBJECTS else ""
         notes.append(f"Scored in {name}{few}: {', '.join(CLASSES[each] for each in scored)}")
-    metric = Metric("mAP@50", partial(mean_average_precision, least_objects=LEAST_OBJECTS))
     paper = CAMERA_SCHEDULE | {"budget": 3000, "thawed_slowdown": 2}
     options = TaskOptions(name="voc", model=model)
-    objective = Detection(metric, classes=CLASSES)
-    return detection_task(options, data.table, pool, test, list(SOURCES), objective, encoder, paper, notes)
+    objective = Detection(classes=CLASSES).scoring_classes_with(LEAST_OBJECTS)
+    task = detection_task(options, data.table, pool, test, list(SOURCES), objective, encoder, paper, notes)
+    return with_patches(task, options, (data.table, data.table), device)

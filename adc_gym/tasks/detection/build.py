@@ -12,7 +12,8 @@ from adc_gym.data.boxes.box import Box, BoxRows
 from adc_gym.data.boxes.folder import Annotated, labelled_rows, read_boxes
 from adc_gym.data.boxes.sources import image_groups, image_sources
 from adc_gym.data.cells import to_codes
-from adc_gym.data.encoders import ImageEncoder, square_images
+from adc_gym.data.encoders import ImageEncoder, PatchEncoder, square_images
+from adc_gym.data.patches import DINOV2
 from adc_gym.data.split import Split
 from adc_gym.data.tables import Table, listed
 from adc_gym.errors import InputError, require_choice
@@ -23,7 +24,15 @@ from adc_gym.tasks.detection.objective import Detection
 from adc_gym.tasks.detection.splitting import pool_and_test
 from adc_gym.tasks.models import Architecture
 from adc_gym.tasks.options import TaskOptions
-from adc_gym.tasks.task import ModelFactory, Task
+from adc_gym.tasks.task import Encoded, ModelFactory, StandIn, Task
+
+DEFAULT_DETECTOR = "dinov2"
+PIXEL_DETECTOR = "light"  # It stands in for the default wherever pixels are needed.
+PATCH_DETECTORS = {DEFAULT_DETECTOR: "patch-detector"}  # Each name's builder. These take a `PatchEncoder`'s maps.
+
+_DEFAULTS = {"batch_size": 8, "least_updates": 300, "subset_size": 16}
+# A head on cached maps is cheap enough to look at candidates, and to go on training long after the last purchase.
+_PATCH_DEFAULTS = _DEFAULTS | {"least_updates": 800, "stretch": 2, "least_purchase": 8, "picker": "diverse"}
 
 # The paper's schedule for its cameras (Appendix B.2). The rate, the batch and the estimate are our choices.
 CAMERA_SCHEDULE = {
@@ -38,6 +47,7 @@ CAMERA_SCHEDULE = {
     "refresh_every": 25,
     "subset_size": 32,
 }
+_NEED_PIXELS = ("thaw_at", "thawed_slowdown", "augment")
 
 
 def task_from_boxes(
@@ -49,6 +59,7 @@ def task_from_boxes(
     group_column: str | None = None,
     test_data: str | Path | None = None,
     image_size: int | None = None,
+    device: str | None = None,
     **options: Any,
 ) -> Task:
     """A detection task from a COCO, YOLO or VOC export. docs/detection.md has the rules.
@@ -60,6 +71,7 @@ def task_from_boxes(
         group_column: In its place, the column of `source_table` that holds the group.
         test_data: A second export to test on.
         image_size: The side of the square that images are stretched to.
+        device: Where the default detector's frozen backbone runs.
         **options: `name`, `model`, `prices` and `test_share`; see `TaskOptions`.
     """
     exports = [data if isinstance(data, Annotated) else _read(data)]
@@ -95,7 +107,8 @@ def task_from_boxes(
     if len(test) and not any(test_boxes[id] for id in test.ids):
         raise InputError(f"none of the {len(test)} test images has a box, so they cannot measure a detector")
     objective = Detection(classes=classes)
-    return detection_task(chosen, tables[0], pool, test, source_names, objective, encoder, CAMERA_SCHEDULE, notes)
+    task = detection_task(chosen, tables[0], pool, test, source_names, objective, encoder, CAMERA_SCHEDULE, notes)
+    return with_patches(task, chosen, (tables[0], tables[-1]), device)
 
 
 def _read(path: str | Path) -> Annotated:
@@ -142,9 +155,12 @@ def detection_task(
     paper: Mapping[str, Any],
     notes: Sequence[str],
 ) -> Task:
+    """The task on pixels. Pass it through `with_patches`."""
     check_splits(pool, test, source_names)
     prices = checked_prices(options.prices, source_names)
-    model, defaults = detector(options, len(objective.classes), encoder.height)
+    model, defaults = detector(
+        replace(options, model=options.model or PIXEL_DETECTOR), len(objective.classes), encoder.height
+    )
     paper_options = replace(options, model=options.model or "ssd300_vgg16")
     paper_model, paper_defaults = detector(paper_options, len(objective.classes), encoder.height)
     return Task(
@@ -165,14 +181,47 @@ def detection_task(
     )
 
 
+def with_patches(task: Task, options: TaskOptions, tables: tuple[Table, Table], device: str | None) -> Task:
+    """The task on cached maps, unless the user has named a detector that reads pixels.
+
+    Args:
+        tables: Those of the pool and of the test images.
+    """
+    assert isinstance(task.encoder, ImageEncoder)
+    name = DEFAULT_DETECTOR if options.model is None else options.model
+    encoder = encoder_for(name, task.encoder.height)
+    if not isinstance(encoder, PatchEncoder):
+        return task
+    pool_inputs = encoder.encode(tables[0], device)
+    test_inputs = pool_inputs if tables[1] is tables[0] else encoder.encode(tables[1], device)
+    on_patches = task.encoded_as(Encoded(encoder, pool_inputs, test_inputs))
+    if options.model is not None:
+        paper = {name: value for name, value in task.paper.items() if name not in _NEED_PIXELS}
+        return replace(on_patches, paper=paper)
+    stand_in = StandIn(task.model, Encoded(task.encoder, task.pool.inputs, task.test.inputs), task.defaults)
+    model, defaults = detector(replace(options, model=name), len(task.objective.classes), encoder.height)
+    return replace(on_patches, model=model, defaults=defaults, stand_in=stand_in)
+
+
+def encoder_for(model: Any, image_size: int | None) -> ImageEncoder:
+    pixels = square_images(image_size)
+    if isinstance(model, str) and model in PATCH_DETECTORS:
+        return PatchEncoder(pixels.column, pixels.height, pixels.width, DINOV2)
+    return pixels
+
+
 def detector(options: TaskOptions, num_classes: int, image_size: int) -> tuple[ModelFactory, dict[str, Any]]:
     """The model, and the settings that suit it. Pretrained weights would not survive the default rule's long steps."""
-    defaults: dict[str, Any] = {"batch_size": 8, "least_updates": 300, "subset_size": 16}
-    if options.model in (None, "light"):
+    if isinstance(options.model, str) and options.model in PATCH_DETECTORS:
+        return Architecture(PATCH_DETECTORS[options.model], {"num_classes": num_classes}), dict(_PATCH_DEFAULTS)
+    defaults: dict[str, Any] = dict(_DEFAULTS)
+    if options.model == PIXEL_DETECTOR:
         return Architecture("light-detector", {"num_classes": num_classes}), defaults
     defaults |= {"least_updates": 1000, "update": "mixed", "learning_rate": 3e-4}
     if options.has_own_model:
         return replace(own_model(options.model, {"num_classes": num_classes + 1}, 0), wrapper="own-detector"), defaults
-    require_choice("detector", options.model, ["light", *torchvision_models.NAMES, "module:attribute"])
+    require_choice(
+        "detector", options.model, [*PATCH_DETECTORS, PIXEL_DETECTOR, *torchvision_models.NAMES, "module:attribute"]
+    )
     arguments = {"name": options.model, "num_classes": num_classes, "image_size": image_size}
     return Architecture("named-detector", arguments), defaults | {"thaw_at": 1 / 3}

@@ -10,9 +10,6 @@ from adc_gym.data.backbones import loading
 from adc_gym.data.boxes.box import CLASS, CORNERS, NUM_COLUMNS, PADDING, SCORE
 
 MOST_DETECTIONS = 100
-# ImageNet's mean and standard deviation per channel, which the backbones were trained with.
-MEAN = (0.485, 0.456, 0.406)
-SPREAD = (0.229, 0.224, 0.225)
 _LAYERS = nn.Conv2d | nn.BatchNorm2d | FrozenBatchNorm2d
 
 

@@ -1,6 +1,7 @@
 """What it means to do well on an image with boxes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -22,14 +23,27 @@ _LEAST_VISIBLE = 0.25  # A box with less of it left in the frame is dropped.
 
 @dataclass(frozen=True)
 class Detection(Objective):
-    """The model is a `Detector`. It trains on its own loss, and is judged by its detections alone."""
+    """The model is a `Detector`. It trains on its own loss, and is judged by its detections alone.
+
+    Attributes:
+        least_objects: A class with fewer among a source's test images is left out of that source's mAP.
+    """
 
     metric: Metric = Metric("mAP@50", mean_average_precision)
     loss: Loss = image_losses
     classes: tuple[str, ...] = ()
+    least_objects: int = 1
 
     kind = "detection"
     usual_picker = "box-entropy"
+
+    @property
+    def has_beliefs(self) -> bool:
+        return True
+
+    def scoring_classes_with(self, least_objects: int) -> "Detection":
+        metric = Metric(self.metric.name, partial(mean_average_precision, least_objects=least_objects))
+        return replace(self, metric=metric, least_objects=least_objects)
 
     def training_losses(self, model: Any, inputs: Tensor, labels: Tensor, smoothing: float) -> Tensor:
         return model.losses(inputs, labels)
@@ -50,7 +64,9 @@ class Detection(Objective):
         return outputs[..., SCORE]
 
     def vary(self, inputs: Tensor, labels: Tensor, generator: torch.Generator, mirror: bool) -> tuple[Tensor, Tensor]:
-        """Zoom, shift and brighten each image by its own draw."""
+        """Zoom, shift and brighten each image by its own draw. Cached maps are left alone, since moving them hurts."""
+        if not inputs.is_floating_point():
+            return inputs, labels
         draws = 2 * torch.rand((len(inputs), 6), generator=generator, device=inputs.device) - 1
         zoom_draw, stretch_draw, shift_draws, mirror_draw, brightness_draw = draws.split([1, 1, 2, 1, 1], 1)
         stretch = _STRETCH ** torch.cat([stretch_draw, -stretch_draw], 1)

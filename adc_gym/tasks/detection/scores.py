@@ -45,6 +45,11 @@ def counted(labels: Tensor) -> Tensor:
     return (labels[..., CLASS] >= 0) & (labels[..., FLAG] == ORDINARY)
 
 
+def learnt(labels: Tensor) -> Tensor:
+    """Which labels are trained on: neither padding nor crowds."""
+    return (labels[..., CLASS] >= 0) & (labels[..., FLAG] != CROWD)
+
+
 def match(outputs: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
     """Which detections are right and which are wrong. One that lies on a flagged box is neither."""
     labels = trimmed(labels)

@@ -8,12 +8,14 @@ from torch import Tensor, nn
 from torchvision.models import detection, get_model, list_models
 from torchvision.ops import FrozenBatchNorm2d
 
-from adc_gym.data.boxes.box import CLASS, CORNERS, CROWD, FLAG
+from adc_gym.data.boxes.box import CLASS, CORNERS
+from adc_gym.data.patches import MEAN, MOBILENET, SPREAD
 from adc_gym.errors import InputError
-from adc_gym.tasks.detection.detector import MEAN, SPREAD, Detector, padded
+from adc_gym.tasks.detection.detector import Detector, padded
+from adc_gym.tasks.detection.scores import learnt
 
 NAMES = [name for name in list_models(detection) if not name.startswith(("keypoint", "mask"))]
-_BACKBONES = {"vgg16": "vgg16.tv_in1k", "mobilenet": "mobilenetv3_large_100.ra_in1k", "resnet50": "resnet50.a1_in1k"}
+_BACKBONES = {"vgg16": "vgg16.tv_in1k", "mobilenet": MOBILENET, "resnet50": "resnet50.a1_in1k"}
 _HARD_NEGATIVES = 8
 _NEGATIVES_PER_POSITIVE = 3  # As SSD mines them.
 _BACKGROUND = 0
@@ -57,7 +59,7 @@ class TorchvisionDetector(Detector):
         scale = _scale(images)
         targets = []
         for rows in labels:
-            kept = rows[(rows[:, CLASS] >= 0) & (rows[:, FLAG] != CROWD)]
+            kept = rows[learnt(rows)]
             targets.append({"boxes": kept[:, CORNERS] * scale, "labels": kept[:, CLASS].long() + 1})
         if hasattr(self.model, "compute_loss"):
             return self.model(list(images), targets)["images"]
