@@ -22,7 +22,9 @@ from vqa_files import write_vqa
 import adc_gym
 from adc_gym.agents.ppo import Ppo
 from adc_gym.cli.main import main as adc_main
+from adc_gym.data.boxes.box import Box
 from adc_gym.names import builtin_names, resolve
+from scripts.shared.box_sets import scene_of
 
 ROOT = Path(__file__).parents[1]
 sys.path.append(str(ROOT))  # scripts/ is not installed.
@@ -150,13 +152,22 @@ def test_benchmarks_evaluate_ppo(run):
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning:pycocotools")
 def test_benchmarks_detection(run, untrained_timm):
-    options = f"traffic --image-size 64 --budget 6 {ONE_SEED}"
-    printed = run(f"{options} --agents equal --updates 8")
+    methods = "equal/random,pool-box-entropy,default/diverse"
+    printed = run(f"traffic --image-size 64 --budget 6 {ONE_SEED} --methods {methods} --updates 8")
     ours, theirs = re.search(r"ours and pycocotools: (\S+) (\S+)", printed).groups()
     assert float(ours) > 0
     assert float(ours) == pytest.approx(float(theirs), abs=0.01)
-    run(f"{options} --pool --updates 1")
-    assert results("traffic/pool")[["agent", "labels"]].to_numpy().tolist() == [["box-entropy", 6]]
+    assert "of 3 inside their 90% interval" in printed
+    assert results("traffic/pool-box-entropy")["labels"].tolist() == [6]
+
+
+def test_a_scene_is_the_kind_whose_objects_cover_most():
+    person, dog, cup = (Box(name, 0, 0, side, side) for name, side in [("person", 1), ("dog", 0.4), ("cup", 0.3)])
+    assert [scene_of(boxes) for boxes in ([person, dog, cup], [dog, cup, cup], [person])] == [
+        "animals",
+        "indoor",
+        "street",
+    ]
 
 
 def test_benchmarks_headline_plot(run):

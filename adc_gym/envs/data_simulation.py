@@ -26,6 +26,7 @@ from adc_gym.tasks.task import Task
 
 _MOST_REWARD_ITEMS = 100
 _ITEMS_PER_REWARD_ITEM = 5
+_IMAGES_DETECTED_PER_PICK = 16
 
 
 class DataSimulation(Simulation):
@@ -145,6 +146,8 @@ class DataSimulation(Simulation):
         self.collection.add_from(self._task.pool, self.arrivals.next(source, self._num_sold(source), amount))
 
     def _choose(self, items: np.ndarray, count: int) -> np.ndarray:
+        if self._task.objective.kind == "detection":  # They come in random order.
+            items = items[: _IMAGES_DETECTED_PER_PICK * count]
         candidates = candidates_of(self.learner, self._task.pool.take_inputs, items)
         return apply_picker(get_picker(self.settings.picker), candidates, count, self._picker_rng)
 

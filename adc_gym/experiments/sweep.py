@@ -25,7 +25,7 @@ from adc_gym.spreadsheet import to_csv
 from adc_gym.tasks.models import Architecture, ClosedForm
 from adc_gym.tasks.task import AnyTask, Task
 
-_ENCODED_AT_ONCE = 4096
+_ENCODED_AT_ONCE = 1024
 _BAR = "{percentage:3.0f}%|{bar}| {n:.1f}/{total} runs [{elapsed}<{remaining}]"
 
 

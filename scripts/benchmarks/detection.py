@@ -1,23 +1,30 @@
-"""The default detector on `traffic` or `voc`: agents, or with --pool the pool-based rival. Needs pycocotools."""
+"""Ways of collecting images with boxes, side by side. The check of mAP needs pycocotools.
+
+A method is an agent with a picker, as in `equal/diverse`, or a picker over the whole pool, as in `pool-coreset`.
+"""
 
 import contextlib
 import io
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import pandas as pd
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 import adc_gym
+from adc_gym.data.boxes.box import DIFFICULT, FLAG, ORDINARY
 from adc_gym.experiments.result import Result
-from adc_gym.tasks.detection.scores import mean_average_precision
+from adc_gym.experiments.statistics import interval
+from adc_gym.tasks.detection.scores import counted, mean_average_precision
 from adc_gym.tasks.task import Task
 from scripts.shared.arguments import add_run_size, make_parser, names, run_options
 from scripts.shared.datasets import load
 
-FLAG_COLUMN = 5  # In a row of labels, after the four corners and the class.
-DIFFICULT = 1
+METHODS = "random/random,equal/random,ucb/random,equal/diverse,default/diverse,pool-box-entropy,pool-coreset"
 COCO_MAP_50 = 1  # Its place among COCOeval's statistics.
 
 
@@ -49,30 +56,69 @@ def both_maps(task: Task, result: Result) -> tuple[float, float]:
         evaluation.accumulate()
         evaluation.summarize()
     labels = task.test.take_labels(np.arange(len(task.test)))
-    flags = labels[..., FLAG_COLUMN]
-    flags[flags == DIFFICULT] = 0  # pycocotools knows no difficult objects.
+    flags = labels[..., FLAG]
+    flags[flags == DIFFICULT] = ORDINARY  # pycocotools knows no difficult objects.
     return mean_average_precision(outputs, labels), evaluation.stats[COCO_MAP_50]
 
 
+def run_row(task: Task, method: str, result: Result) -> dict[str, Any]:
+    is_bought = pd.Index(task.item_names)[task.pool.ids].isin(result.collected["id"])
+    boxes = counted(task.pool.take_labels(np.flatnonzero(is_bought)))
+    row = {"method": method, "seed": result.seed, "worst": result.worst, "mean": result.mean}
+    row |= {"boxes": int(boxes.sum()), "seconds": result.seconds}
+    for name in task.source_names:
+        row[name] = result.scores[name]
+        row[f"labels:{name}"] = result.counts[name]
+    return row | result.extras
+
+
+def summary(runs: pd.DataFrame, source_names: Sequence[str]) -> pd.DataFrame:
+    """Means over seeds. The gain is in the worst source's mAP, over the first method at the same seed."""
+    first = runs[runs["method"] == runs["method"].iloc[0]].set_index("seed")["worst"]
+    by_method = runs.assign(gain=runs["worst"] - runs["seed"].map(first)).groupby("method", sort=False)
+    with_intervals = by_method[["worst", "gain", "mean"]].agg(lambda values: f"{interval(values):.3f}")
+    counts = by_method[[*(f"labels:{name}" for name in source_names), "boxes", "seconds"]].mean().round()
+    return pd.concat([with_intervals, by_method[list(source_names)].mean().round(3), counts], axis=1)
+
+
+def estimate_errors(runs: pd.DataFrame, source_names: Sequence[str]) -> str:
+    """How the scores that were estimated without test images compare with those measured on them."""
+    true, estimate, low, high = (
+        runs.reindex(columns=[prefix + name for name in source_names]).to_numpy(float)
+        for prefix in ("", "estimate:", "low:", "high:")
+    )
+    errors = (estimate - true)[np.isfinite(estimate - true)]
+    if not len(errors):
+        return "No score was estimated"
+    covered = np.count_nonzero((low <= true) & (true <= high))
+    return (
+        f"Estimates: mean error {errors.mean():+.3f}, mean absolute error {np.abs(errors).mean():.3f}, "
+        f"{covered} of {len(errors)} inside their 90% interval"
+    )
+
+
 def main(argv: list[str] | None = None) -> None:
-    parser = make_parser(__doc__, num_seeds=3)
-    parser.add_argument("task", choices=["traffic", "voc"])
-    parser.add_argument("--agents", type=names, default="equal,ucb,default")
-    parser.add_argument("--pool", action="store_true")
+    parser = make_parser(__doc__, num_seeds=4)
+    parser.add_argument("task", choices=["scenes", "traffic", "voc"])
+    parser.add_argument("--methods", type=names, default=METHODS, help="default: %(default)s")
+    parser.add_argument("--model", help="a detector other than the default")
     parser.add_argument("--image-size", type=int)
     add_run_size(parser)
     arguments = parser.parse_args(argv)
 
-    task = load(arguments.task, arguments.data_dir, image_size=arguments.image_size)
-    out = arguments.out / arguments.task
+    task = load(arguments.task, arguments.data_dir, image_size=arguments.image_size, model=arguments.model)
+    out = arguments.out / arguments.task / (arguments.model or "")
     print(task.describe(), end="\n\n")
-    if arguments.pool:
-        print(adc_gym.pool(task, ["box-entropy"], out=out / "pool", **run_options(arguments)))
-        return
-    comparison = adc_gym.compare(task, arguments.agents, out=out / "agents", **run_options(arguments))
-    print(comparison)
-    print(f"Mean at the start: {np.mean([result.curve[0]['mean'] for result in comparison.asked]):.3f}")
-    ours, theirs = both_maps(task, comparison.asked[-1])
+    rows = []
+    for method in arguments.methods:
+        agent, _, picker = method.partition("/")
+        folder = out / method.replace("/", "-")
+        results = adc_gym.compare(task, [agent], picker=picker or None, out=folder, **run_options(arguments)).asked
+        rows += [run_row(task, method, result) for result in results]
+    runs = pd.DataFrame(rows)
+    print(summary(runs, task.source_names).to_string())
+    print(estimate_errors(runs, task.source_names))
+    ours, theirs = both_maps(task, results[-1])
     print(f"All test images, ours and pycocotools: {ours:.6f} {theirs:.6f}")
 
 

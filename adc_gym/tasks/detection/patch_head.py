@@ -16,7 +16,6 @@ from adc_gym.tasks.detection.scores import learnt, trimmed
 
 _WIDTH = 64
 _FINE_WIDTH = 32
-_DROPOUT = 0.2
 _IMAGES_AT_ONCE = 16
 _LEAST_SCORE = 0.005
 _WINDOW = 0.25  # The standard deviation of the window that names a box, as a share of its sides...
@@ -29,7 +28,10 @@ def to_features(maps: Tensor) -> Tensor:
     """From stored bytes, in the precision that the layers will compute in."""
     kind = maps.device.type
     dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else torch.float32
-    return maps.to(dtype, memory_format=torch.channels_last).div_(STEPS_PER_UNIT)
+    features = torch.empty_like(maps, dtype=dtype, memory_format=torch.channels_last)
+    for own, stored in zip(features, maps, strict=True):  # A CPU takes four times as long for all images at once.
+        own.copy_(stored.float().div_(STEPS_PER_UNIT))
+    return features
 
 
 class Pyramid(nn.Module):
@@ -56,9 +58,8 @@ class Pyramid(nn.Module):
         coarse = coarse + self.coarse(coarse)
         middle = middle + F.interpolate(coarse, middle.shape[2:], mode="bilinear")
         middle = middle + self.middle(middle)
-        detail = F.pixel_shuffle(
-            features[:, NUM_SEMANTIC + NUM_COARSE :].contiguous(memory_format=torch.channels_last), 2
-        )
+        _, _, quarters = features.split([NUM_SEMANTIC, NUM_COARSE, 4 * NUM_FINE], 1)
+        detail = F.pixel_shuffle(quarters.contiguous(memory_format=torch.channels_last), 2)
         fine = self.detail(detail) + F.pixel_shuffle(self.to_fine(middle), 2)
         return [coarse, middle, fine + self.fine(fine)]
 
@@ -70,14 +71,14 @@ class PatchDetector(Detector):
 
     def __init__(self, num_classes: int) -> None:
         super().__init__()
-        self.dropout = nn.Dropout2d(_DROPOUT)
         self.pyramid = Pyramid()
         self.heads = nn.ModuleList(nn.Linear(width, NUM_SIDES + 1) for width in Pyramid.widths)
         self.namer = nn.Linear(NUM_SEMANTIC, num_classes)
         nn.init.zeros_(self.namer.weight)
 
     def embed_items(self, images: Tensor) -> Tensor:
-        return torch.cat([to_features(part[:, :NUM_SEMANTIC]).mean((2, 3)) for part in images.split(_IMAGES_AT_ONCE)])
+        totals = [stored[:NUM_SEMANTIC].float().sum((1, 2)) for stored in images]
+        return F.normalize(torch.stack(totals))
 
     def forward(self, images: Tensor) -> Tensor:
         found = []
@@ -90,7 +91,7 @@ class PatchDetector(Detector):
         return padded(found)
 
     def losses(self, images: Tensor, labels: Tensor) -> Tensor:
-        features = self.dropout(to_features(images))
+        features = to_features(images)
         labels = trimmed(labels)
         unnamed = labels.clone()
         unnamed[..., CLASS].clamp_(max=0)
@@ -118,5 +119,5 @@ class PatchDetector(Detector):
         distances = (positions - centres[..., None]) / spreads[..., None]
         across, down = (-distances.square() / 2).softmax(3).unbind(2)
         windows = (down[..., None] * across[..., None, :]).flatten(2)
-        patches = features.permute(0, 2, 3, 1).flatten(1, 2)[..., :NUM_SEMANTIC]
-        return self.namer(F.layer_norm(windows @ patches, (NUM_SEMANTIC,))).float()
+        means = windows @ features.permute(0, 2, 3, 1).flatten(1, 2)
+        return self.namer(F.layer_norm(means[..., :NUM_SEMANTIC], (NUM_SEMANTIC,))).float()
