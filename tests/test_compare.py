@@ -1,18 +1,27 @@
+import argparse
 import json
+import random
+import re
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 from helpers import blobs, noisy_network
+from matplotlib.figure import Figure
 from matplotlib.image import imread
 from scipy import stats
 
 import adc_gym
+from adc_gym.cli import options
+from adc_gym.cli.main import make_parser
 from adc_gym.errors import RunFailed, RunFailedWarning, import_extra
+from adc_gym.experiments.executors import Failure
 from adc_gym.experiments.folder import locked
+from adc_gym.experiments.plots import plot_worst
 from adc_gym.experiments.statistics import interval
 from adc_gym.tasks.loading import load_task
 
@@ -76,6 +85,13 @@ def test_a_mistake_gives_one_line_and_no_folder(adc, tmp_path, words, message):
     assert not list(tmp_path.iterdir())
 
 
+def test_seeds_may_be_given_as_ranges():
+    assert make_parser().parse_args(["compare", "--seeds", "0-2, 7"]).seeds == [0, 1, 2, 7]
+    for text in ("3-1", f"0-{10**30}"):
+        with pytest.raises(argparse.ArgumentTypeError, match="must rise"):
+            options.seeds(text)
+
+
 def test_one_failed_run_loses_no_other(tmp_path):
     with pytest.warns(RunFailedWarning, match="KeyError: 'oops' .test_compare.py"):
         comparison = adc_gym.compare(blobs(), [Breaks, "ucb"], seeds=[0], out=tmp_path, **QUICK)
@@ -83,6 +99,13 @@ def test_one_failed_run_loses_no_other(tmp_path):
     assert "oops" in next(tmp_path.glob("runs/*/error.txt")).read_text()
     with pytest.raises(RunFailed, match="oops"):
         adc_gym.run(blobs(), Breaks)
+
+
+@pytest.mark.parametrize("choose", [lambda: np.random.default_rng().choice(1, p=[np.nan]), lambda: random.choice([])])
+def test_a_failure_is_placed_in_the_users_code_and_not_in_the_library_that_it_called(choose):
+    with pytest.raises((ValueError, IndexError)) as caught:
+        choose()
+    assert "(test_compare.py, line" in Failure.of("run", caught.value).message
 
 
 def test_a_folder_is_never_mixed_with_other_settings_or_data(tmp_path):
@@ -111,11 +134,39 @@ def test_names_stay_text_in_tables_and_plots(tmp_path):
     assert pd.read_csv(tmp_path / "results.csv")["task"][0] == "'@task"
 
 
+def test_the_regret_has_a_paired_difference_too():
+    comparison = adc_gym.compare("generated", ["equal", "ucb"], seeds=range(8), workers=1)
+    regret = comparison.table.groupby("agent")["regret"].mean()
+    assert re.search(rf"regret {regret['ucb'] - regret['equal']:+.3f} ± [\d.]+ \(better\)", str(comparison))
+
+
+def test_a_curve_has_one_point_at_each_spending(tmp_path, monkeypatch):
+    drawn = []
+    monkeypatch.setattr(Figure, "savefig", lambda figure, path: drawn.append(figure.axes[0].lines[0].get_xydata()))
+    comparison = adc_gym.compare("generated", ["equal"], seeds=[0], budget=80, steps=20, workers=1)
+    plot_worst(comparison, tmp_path / "worst.png")
+    assert (np.diff(drawn[0][:, 0]) > 0).all()
+    assert drawn[0][-1].tolist() == [80, comparison.results[0].worst]
+
+
+@pytest.mark.parametrize("data", ["people.csv", Path("photos")])
+def test_data_in_place_of_a_task_is_told_where_it_goes(data):
+    with pytest.raises(adc_gym.InputError, match="task_from_table"):
+        adc_gym.run(data)
+
+
 def test_intervals_are_students():
     values = [0.5, 0.62, 0.58, 0.71]
     low, high = stats.t.interval(0.95, 3, np.mean(values), stats.sem(values))
     assert interval(values) == pytest.approx(((low + high) / 2, (high - low) / 2))
     assert f"{interval([0.5]):.2f}" == "0.50"
+
+
+def test_editors_and_notebooks_can_find_the_public_names():
+    source = Path(adc_gym.__file__).read_text("utf-8")
+    for_editors = re.findall(r"from adc_gym\.(\S+) import (\w+) as", source)
+    assert {name: module for module, name in for_editors} == adc_gym._EXPORTS
+    assert set(adc_gym.__all__) <= set(dir(adc_gym))
 
 
 def test_importing_and_help_do_not_import_torch():

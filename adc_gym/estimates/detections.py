@@ -88,24 +88,25 @@ def detection_scores(
         is_unlearnt = (pool.sources == source) & ~np.isin(pool.items, rows.items)  # A model is too sure of the others.
         is_used = is_unlearnt if is_unlearnt.sum() >= _LEAST_UNLABELLED else pool.sources == source
         repeats = rng.exponential(size=(len(pool.items), num_draws))  # The sample is not the whole source.
+        hits = chances * repeats[new.images] * is_used[new.images, None]
+        total = (hits / recalls).sum(0)  # A found object also stands for those like it that were missed.
         scores = np.zeros(num_draws)
         for code in np.flatnonzero(shares):
             own = np.flatnonzero(is_used[new.images] & (new.classes == code))
             if len(own):
                 own = own[np.argsort(-new.scores[own])]
-                scores += shares[code] * _average_precision(chances[own], recalls[own], repeats[new.images[own]])
+                of_class = total * num_objects[code] / num_objects.sum()
+                scores += shares[code] * _average_precision(hits[own], repeats[new.images[own]], of_class)
         shifts = _UNEXPLAINED_SPREAD * rng.standard_normal(num_draws // 2)
         return special.expit(special.logit(scores / shares.sum()) + np.concatenate([shifts, -shifts]))
 
     return draw
 
 
-def _average_precision(chances: np.ndarray, recalls: np.ndarray, repeats: np.ndarray) -> np.ndarray:
-    """Its expectation in each draw. All have the shape (detections, draws), surest first."""
-    hits = chances * repeats
+def _average_precision(hits: np.ndarray, repeats: np.ndarray, num_objects: np.ndarray) -> np.ndarray:
+    """Its expectation in each draw. `hits` and `repeats` have the shape (detections, draws), surest first."""
     precisions_if_right = (hits.cumsum(0) - hits + 1) / (repeats.cumsum(0) - repeats + 1)
-    num_objects = (hits / recalls).sum(0)  # A found object also stands for those like it that were missed.
-    return (hits * precisions_if_right).sum(0) / num_objects
+    return (hits * precisions_if_right).sum(0) / np.maximum(num_objects, hits.sum(0))
 
 
 def _chances_of_being_right(
