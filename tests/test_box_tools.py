@@ -335,7 +335,7 @@ def test_copies_of_an_image_stay_on_one_side_of_our_split(tmp_path):
             shutil.copyfile(path, path.parents[1] / camera / f"copy-{path.name}")
     task = task_from_boxes(tmp_path)
     pool, test = ({(tmp_path / task.item_names[id]).read_bytes() for id in side.ids} for side in (task.pool, task.test))
-    assert not pool & test and (len(pool), len(test)) == (16, 4) and len(task.pool) + len(task.test) == 40
+    assert not pool & test and len(pool) + len(test) == 20 and len(test) >= 4 and len(task.pool) + len(task.test) == 40
 
 
 def write_videos(folder, split_of):

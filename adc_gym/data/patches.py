@@ -13,10 +13,11 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor, nn
 
-from adc_gym.data.backbones import Backbone, Network, backbone_device, choose_dtype, is_cpu, loading
+from adc_gym.data.backbones import Backbone, Network, choose_dtype, loading
 from adc_gym.data.feature_rows import FeatureRows
 from adc_gym.data.image_backbones import image_content
 from adc_gym.data.images import ImageColumn
+from adc_gym.hardware import device_name, is_cpu
 
 DINOV2 = "timm/vit_small_patch14_dinov2.lvd142m"
 MOBILENET = "mobilenetv3_large_100.ra_in1k"
@@ -98,7 +99,7 @@ class _PatchBackbone(Backbone):
 
     def __init__(self, model: str, grid: int, device: str | None) -> None:
         self.name = f"{model}-patches@{grid}"
-        self.device = backbone_device(device)
+        self.device = device_name(device)
         self._model = model
         self._grid = grid
 

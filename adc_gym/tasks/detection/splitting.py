@@ -50,7 +50,7 @@ def pool_and_test(
         return pool, test
     no_copies = np.arange(len(pool) + len(test))
     both_groups = np.concatenate([groups[0][pool.ids], groups[-1][test.ids]])
-    return separated(options, [pool, test], no_copies, no_copies, both_groups, notes)
+    return separated(options, [pool, test], no_copies, no_copies, notes, groups=both_groups)
 
 
 def _files(table: Table) -> pd.Index:
@@ -60,6 +60,7 @@ def _files(table: Table) -> pd.Index:
 def _hold_out(
     options: TaskOptions, table: Table, items: Split, groups: Sequence[np.ndarray] | None, notes: list[str]
 ) -> tuple[Split, Split]:
+    """Near copies may be parted: all frames of a fixed camera look alike, and what differs is what is detected."""
     files: Any = ImageColumn(table, "image")
-    equal, copies = item_copies([replace(items, inputs=files, labels=np.zeros(len(table), np.int64))])
-    return separated(options, [items], equal, copies, groups[0][items.ids] if groups else None, notes)
+    equal, _ = item_copies([replace(items, inputs=files, labels=np.zeros(len(table), np.int64))])
+    return separated(options, [items], equal, equal, notes, groups=groups[0][items.ids] if groups else None)
