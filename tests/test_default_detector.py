@@ -1,5 +1,7 @@
 """The head on cached features, and the default method around it."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -7,14 +9,18 @@ from box_files import write_cameras
 from PIL import Image
 
 import adc_gym
+from adc_gym.campaign.store import transaction
+from adc_gym.campaign.training import stored_model
 from adc_gym.core.prediction_log import Predictions
 from adc_gym.data import patches
 from adc_gym.data.boxes.box import CLASS, CROWD, FLAG, PADDING
+from adc_gym.data.encoders import as_table
 from adc_gym.envs.settings import configure
 from adc_gym.estimates.current import current_scores
 from adc_gym.estimates.evidence import Evidence, PoolSample
 from adc_gym.pickers import diverse
 from adc_gym.tasks.detection.detector import padded
+from adc_gym.tasks.detection.light import LightDetector
 from adc_gym.tasks.detection.objective import Detection
 from adc_gym.tasks.detection.patch_head import PatchDetector
 
@@ -54,7 +60,7 @@ def test_each_image_is_encoded_once_and_a_saved_model_takes_pixels(folder, encod
     with torch.no_grad():
         maps = model.module[0](pixels.movedim(2, 0)[None])
         direct = model.module(pixels.movedim(2, 0)[None] / 255)
-    cached = task.encoder.encode(adc_gym.data.encoders.as_table(task.encoder, files[:1], None), "cpu")[np.arange(1)]
+    cached = task.encoder.encode(as_table(task.encoder, files[:1], None), "cpu")[np.arange(1)]
     assert np.corrcoef(maps.flatten(), cached.flatten())[0, 1] > 0.95
     assert direct.shape == outputs[:1].shape
 
@@ -133,3 +139,16 @@ def test_map_is_estimated_without_test_images(rng):
     for source, score in enumerate(current_scores(objective, Evidence(120, pool, log), 2)):
         true = objective.score(*simulated(rng, [source] * 500, 8))
         assert score.low < true < score.high and score.score == pytest.approx(true, abs=0.06)
+
+
+def test_a_campaign_that_names_no_detector_keeps_light_until_another_is_set(folder, tmp_path):
+    """Campaigns of format 1 have no name for their default."""
+    campaign = adc_gym.Campaign.init(tmp_path / "c", folder, budget=30, model="light", image_size=64, updates=1)
+    with transaction(campaign.folder, write=True) as store:
+        store.setup = replace(store.setup, model=None)
+    assert campaign.set(updates=2).training_error is None
+    with transaction(campaign.folder) as store:
+        assert isinstance(stored_model(store, "cpu").module, LightDetector)
+    assert campaign.set(model="dinov2").training_error is None
+    with transaction(campaign.folder) as store:
+        assert isinstance(stored_model(store, "cpu").module[1], PatchDetector)
