@@ -174,7 +174,7 @@ def test_benchmarks_detection(run, untrained_timm):
     ours, theirs = re.search(r"ours and pycocotools: (\S+) (\S+)", printed).groups()
     assert float(ours) > 0
     assert float(ours) == pytest.approx(float(theirs), abs=0.01)
-    assert "of 3 inside their 90% interval" in printed
+    assert "of 6 inside their 90% interval" in printed
     assert results("traffic/pool-box-entropy")["labels"].tolist() == [6]
 
 
