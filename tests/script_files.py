@@ -5,7 +5,7 @@ import struct
 
 import numpy as np
 import pandas as pd
-from box_files import write
+from box_files import voc, write
 from PIL import Image
 
 NUM_CLASSES = 10
@@ -70,6 +70,16 @@ def write_traffic(folder, rng):
             write(folder / f"labels/{video}_mp4-{frame}.txt", f"0 {(left + 12) / 64} {(top + 12) / 64} 0.375 0.375")
 
 
+def write_voc(folder):
+    """Two images of each source in either split."""
+    for split in ("train", "val"):
+        stems = [f"{split}{index}" for index in range(8)]
+        write(folder / f"ImageSets/Main/{split}.txt", "\n".join(stems))
+        for stem, name in zip(stems, ["cat", "car", "cow", "person"] * 2, strict=True):
+            write(folder / f"JPEGImages/{stem}.jpg", None)
+            write(folder / f"Annotations/{stem}.xml", voc([(name, 1, 1, 9, 9)]))
+
+
 def write_data_sets(root):
     rng = np.random.default_rng(0)
     write_idx(root / "MNIST/raw", rng)
@@ -77,3 +87,4 @@ def write_data_sets(root):
     write_cifar(root / "cifar10", rng)
     write_tables(root, rng)
     write_traffic(root / "traffic", rng)
+    write_voc(root / "VOCdevkit/VOC2012")

@@ -14,8 +14,9 @@ from adc_gym.names import builtin_names
 @pytest.mark.parametrize("picker", builtin_names("picker"))
 def test_ten_candidates_at_two_positions_give_six_distinct_picks(picker):
     two = np.array([[0.5, 0.5], [0.9, 0.1]] * 5)
+    stacked = np.stack([two, two[::-1]])
     picks = adc_gym.pick(
-        picker, 6, probabilities=two, confidences=two, features=two, samples=np.stack([two, two[::-1]])
+        picker, 6, probabilities=two, confidences=two, features=two, samples=stacked, uncertainties=stacked
     )
     assert len(set(picks)) == 6
 

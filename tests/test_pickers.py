@@ -21,7 +21,7 @@ from adc_gym import InputError, pick
 from adc_gym.learners.reading import candidates_of
 from adc_gym.names import builtin_names
 
-FOR_CLASSES = [name for name in builtin_names("picker") if name != "box-entropy"]
+FOR_CLASSES = [name for name in builtin_names("picker") if name not in ("box-entropy", "mdn")]
 every_picker = pytest.mark.parametrize("picker", FOR_CLASSES)
 
 

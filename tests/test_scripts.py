@@ -17,6 +17,7 @@ import torch
 from matplotlib.figure import Figure
 from PIL import Image
 from script_files import write_data_sets
+from tiny_models import save_detector
 from vqa_files import write_vqa
 
 import adc_gym
@@ -152,6 +153,12 @@ def test_benchmarks_detection(run, untrained_timm):
     assert results("traffic/pool")[["agent", "labels"]].to_numpy().tolist() == [["box-entropy", 6]]
 
 
+def test_benchmarks_trained_detector(run, tmp_path):
+    folder = save_detector(tmp_path / "detector", "Detr", ["cat", "person"])
+    printed = run(f"--model {folder} --hide cat --image-size 64 --budget 4 --updates 2")
+    assert len(re.findall(rf"worst source {SCORE}, mean {SCORE}; cat {SCORE}, the other classes {SCORE}", printed)) == 2
+
+
 def test_benchmarks_headline_plot(run):
     rows = [
         {"task": "pacs", "method": method, "budget": budget, "seed": seed, "worst": budget / 300 + seed / 50}
@@ -167,7 +174,7 @@ def test_benchmarks_headline_plot(run):
 def test_benchmarks_pickers_in_sources(run):
     printed = run(f"--budget 6 --updates 3 --agents equal,optimistic {ONE_SEED}")
     tried = re.findall(rf"validation, ([\w-]+): {SCORE}", printed)
-    assert set(tried) == set(builtin_names("picker")) - {"box-entropy"}
+    assert set(tried) == set(builtin_names("picker")) - {"box-entropy", "mdn"}
     assert results("pickers/best")["picker"].item() in tried
 
 

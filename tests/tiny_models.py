@@ -39,3 +39,21 @@ def save_image_text_model(folder, family):
     getattr(transformers, f"{family}ImageProcessor")(**sizes).save_pretrained(folder)
     save_tokenizer(folder)
     return str(folder)
+
+
+def save_detector(folder, family, classes):
+    """`family` is `Detr`, whose classes share a softmax, `ConditionalDetr`, with a sigmoid for each, or `Yolos`."""
+    import transformers
+
+    if family == "Yolos":
+        sizes = TINY | {"image_size": [32, 32], "num_detection_tokens": 6}
+    else:
+        backbone = transformers.ResNetConfig(embedding_size=8, hidden_sizes=[8], depths=[1], out_features=["stage1"])
+        part = {"layers": 1, "attention_heads": 2, "ffn_dim": 8}
+        sizes = {f"{half}_{name}": size for half in ("encoder", "decoder") for name, size in part.items()}
+        sizes |= {"backbone_config": backbone, "d_model": WIDTH, "num_queries": 6, "init_std": 0.3}
+    config = getattr(transformers, f"{family}Config")(id2label=dict(enumerate(classes)), **sizes)
+    torch.manual_seed(0)
+    getattr(transformers, f"{family}ForObjectDetection")(config).save_pretrained(folder)
+    getattr(transformers, f"{family}ImageProcessor")(image_mean=[0.2, 0.4, 0.6]).save_pretrained(folder)
+    return str(folder)

@@ -50,7 +50,7 @@ def make_task(setup: Setup, items: Items, labels: Sequence[Any], device: str | N
     if setup.kind == "detection":
         from adc_gym.tasks.detection.build import detector  # torchvision takes a second to import.
 
-        model, defaults = detector(options, len(setup.classes), encoder.height)
+        model, defaults = detector(options, setup.classes, encoder.height)
     elif setup.model is None:
         model = choose_network(options, split, encoder, objective.classes)
     else:

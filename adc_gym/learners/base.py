@@ -65,6 +65,10 @@ class Predictor(ABC):
         """Logits from several random variants of the model, shape (samples, n, classes)."""
         raise InputError("this picker samples dropout masks, which needs a network; pass --model mlp or cnn")
 
+    def predict_with_uncertainties(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        """Detections, and each kind of their uncertainty, shape (kinds, n, detections)."""
+        raise InputError("this picker is for detection with a mixture head; pass --model mdn or mdn-ssd300")
+
     def outputs(self, inputs: Tensor, labels: Tensor, *, exact: bool = False) -> Tensor:
         """What losses and scores are computed from. `exact` rules out reduced precision."""
         return self.predict(inputs)

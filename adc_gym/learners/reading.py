@@ -75,6 +75,9 @@ class ModelCandidates:
     def confidences(self) -> Tensor:
         return self._from_outputs(self._predictor.objective.confidences)
 
+    def uncertainties(self) -> Tensor:
+        return torch.cat([uncertainties for _, uncertainties in self._with_uncertainties], 1)
+
     def features(self) -> Tensor:
         return torch.cat([features for _, features in self._with_features])
 
@@ -98,13 +101,17 @@ class ModelCandidates:
 
     def _from_outputs(self, read: Callable[[Tensor], Tensor]) -> Tensor:
         """Features can be large, so they are computed only for a picker that asks for them."""
-        already_read = vars(self).get("_with_features", [])
+        already_read = vars(self).get("_with_uncertainties") or vars(self).get("_with_features", [])
         known = [outputs for outputs, _ in already_read if outputs is not None]
         return torch.cat([read(outputs) for outputs in known or map(self._predictor.predict, self._inputs())])
 
     @cached_property
     def _with_features(self) -> list[tuple[Tensor | None, Tensor]]:
         return [self._predictor.predict_with_features(inputs) for inputs in self._inputs()]
+
+    @cached_property
+    def _with_uncertainties(self) -> list[tuple[Tensor, Tensor]]:
+        return [self._predictor.predict_with_uncertainties(inputs) for inputs in self._inputs()]
 
     def _inputs(self) -> Iterator[Tensor]:
         return (inputs for _, inputs in chunks(self._predictor, self._take_inputs, self._items))

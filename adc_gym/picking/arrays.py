@@ -11,6 +11,9 @@ from adc_gym.errors import InputError, require_count
 from adc_gym.picking.candidates import Picker, apply_picker, get_picker
 from adc_gym.tasks.multi_label import closest_call
 
+_AXES = {"samples": ["samples", "items", "classes"], "uncertainties": ["kinds", "items", "detections"]}
+_UNBOUNDED = ("features", "uncertainties")
+
 
 def pick(
     picker: str | Picker,
@@ -18,6 +21,7 @@ def pick(
     *,
     probabilities: Any = None,
     confidences: Any = None,
+    uncertainties: Any = None,
     samples: Any = None,
     features: Any = None,
     labelled: Any = None,
@@ -33,6 +37,7 @@ def pick(
         count: How many to pick. Fewer come back if fewer are unlabelled.
         probabilities: Shape (n, classes).
         confidences: The score of each detection, padded with 0, shape (n, detections).
+        uncertainties: Each kind of uncertainty of those detections, shape (kinds, n, detections).
         samples: Probabilities under several dropout masks, shape (samples, n, classes).
         features: Shape (n, d).
         labelled: The ids of the items already labelled, or a mask of them.
@@ -41,6 +46,7 @@ def pick(
     """
     require_count("count", count, least=0)
     given = {"probabilities": probabilities, "confidences": confidences, "samples": samples, "features": features}
+    given["uncertainties"] = uncertainties
     arrays = {name: _checked(name, values) for name, values in given.items() if values is not None}
     if multi_label and "probabilities" in arrays:
         arrays["probabilities"] = closest_call(arrays["probabilities"])
@@ -77,15 +83,15 @@ def _checked(name: str, values: Any) -> Tensor:
         if isinstance(values, Tensor)
         else torch.from_numpy(np.require(values, np.float32, ["C", "W"]))
     )
-    if tensor.ndim != (3 if name == "samples" else 2):
-        shape = "(samples, items, classes)" if name == "samples" else "(items, columns)"
-        raise InputError(f"{name} need the shape {shape}, not {tuple(tensor.shape)}")
+    axes = _AXES.get(name, ["items", "columns"])
+    if tensor.ndim != len(axes):
+        raise InputError(f"{name} need the shape ({', '.join(axes)}), not {tuple(tensor.shape)}")
     if not tensor.numel():
         return tensor
     low, high = tensor.aminmax()
     if not (low.isfinite() and high.isfinite()):
         raise InputError(f"{name} hold a value that is not a finite number")
-    if name != "features" and (low < 0 or high > 1.001 or (tensor.shape[-1] < 2 and name != "confidences")):
+    if name not in _UNBOUNDED and (low < 0 or high > 1.001 or (tensor.shape[-1] < 2 and name != "confidences")):
         raise InputError(f"{name} must lie in [0, 1] with a column per class; apply softmax to logits")
     return tensor
 
@@ -114,6 +120,12 @@ class _Arrays:
 
     def confidences(self) -> Tensor:
         return self._rows("confidences", ~self._labelled)
+
+    def uncertainties(self) -> Tensor:
+        uncertainties = self._rows("uncertainties", ~self._labelled)
+        if not len(uncertainties) or uncertainties.shape[1:] != self.confidences().shape:
+            raise InputError("uncertainties need the shape of the confidences for each kind")
+        return uncertainties
 
     def samples(self) -> Tensor:
         return self._rows("samples", ~self._labelled)

@@ -25,6 +25,9 @@ class Candidates(Protocol):
     def confidences(self) -> Tensor:
         """The score of each of an image's detections, padded with 0, shape (n, detections)."""
 
+    def uncertainties(self) -> Tensor:
+        """Each kind of uncertainty of those detections, from a mixture head, shape (kinds, n, detections)."""
+
     def samples(self) -> Tensor:
         """Probabilities under several dropout masks or ensemble members, shape (samples, n, classes)."""
 

@@ -134,6 +134,7 @@ class TableNet(nn.Module):
 _BUILDERS = {
     "answerer": "adc_gym.tasks.vqa.answerer:Answerer",
     "cnn": "adc_gym.tasks.models:cnn",
+    "hugging-face-detector": "adc_gym.tasks.detection.hugging_face:HuggingFaceDetector",
     "light-detector": "adc_gym.tasks.detection.light:LightDetector",
     "linear": "torch.nn:Linear",
     "named-detector": "adc_gym.tasks.detection.torchvision_models:named",

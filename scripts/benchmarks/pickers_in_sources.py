@@ -8,7 +8,7 @@ from adc_gym.names import builtin_names
 from scripts.shared.arguments import add_run_size, make_parser, names, run_options
 from scripts.shared.datasets import TUNING_SEEDS, load, plain
 
-DETECTION_PICKERS = {"box-entropy"}  # They read boxes, and a classifier has none.
+DETECTION_PICKERS = {"box-entropy", "mdn"}  # They read boxes, and a classifier has none.
 
 
 def main(argv: list[str] | None = None) -> None:

@@ -57,6 +57,12 @@ class NetworkPredictor(Stateful, Predictor):
             features = features.reshape(2, -1)[:1]
         return outputs, features.reshape(len(inputs), -1).float()
 
+    def predict_with_uncertainties(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        if not hasattr(self.network, "detect_with_uncertainties"):
+            return super().predict_with_uncertainties(inputs)
+        with self.runner.scoring(self.network):
+            return self.network.detect_with_uncertainties(self.runner.convert(inputs))
+
     def samples(self, inputs: Tensor) -> Tensor:
         """Dropout is on and everything else, batch norm included, stays in evaluation mode."""
         dropouts = _dropouts(self.network)

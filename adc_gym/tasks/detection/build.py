@@ -20,7 +20,7 @@ from adc_gym.data.tables import Table, listed
 from adc_gym.errors import InputError, require_choice
 from adc_gym.tasks.assemble import check_splits, checked_prices, default_budget, split_by_column
 from adc_gym.tasks.choosing import own_model
-from adc_gym.tasks.detection import torchvision_models
+from adc_gym.tasks.detection import hugging_face, torchvision_models
 from adc_gym.tasks.detection.objective import Detection
 from adc_gym.tasks.models import Architecture
 from adc_gym.tasks.options import TaskOptions
@@ -140,9 +140,9 @@ def detection_task(
 ) -> Task:
     check_splits(pool, test, source_names)
     prices = checked_prices(options.prices, source_names)
-    model, defaults = detector(options, len(objective.classes), encoder.height)
+    model, defaults = detector(options, objective.classes, encoder.height)
     paper_options = replace(options, model=options.model or "ssd300_vgg16")
-    paper_model, paper_defaults = detector(paper_options, len(objective.classes), encoder.height)
+    paper_model, paper_defaults = detector(paper_options, objective.classes, encoder.height)
     return Task(
         options.name or "data",
         tuple(source_names),
@@ -157,18 +157,21 @@ def detection_task(
         sample_size=100,
         encoder=encoder,
         item_names=table.frame.index,
-        notes=tuple(notes),
+        notes=(*notes, *hugging_face.class_notes(model, objective.classes)),
     )
 
 
-def detector(options: TaskOptions, num_classes: int, image_size: int) -> tuple[ModelFactory, dict[str, Any]]:
+def detector(options: TaskOptions, classes: Sequence[str], image_size: int) -> tuple[ModelFactory, dict[str, Any]]:
     """The model, and the settings that suit it. Pretrained weights would not survive the default rule's long steps."""
+    if hugging_face.is_named_by(options):
+        return hugging_face.architecture(options.model, classes), hugging_face.DEFAULTS
+    num_classes = len(classes)
     defaults: dict[str, Any] = {"batch_size": 8, "least_updates": 300, "subset_size": 16}
     if options.model in (None, "light"):
         return Architecture("light-detector", {"num_classes": num_classes}), defaults
     defaults |= {"least_updates": 1000, "update": "mixed", "learning_rate": 3e-4}
     if options.has_own_model:
         return replace(own_model(options.model, {"num_classes": num_classes + 1}, 0), wrapper="own-detector"), defaults
-    require_choice("detector", options.model, ["light", *torchvision_models.NAMES, "module:attribute"])
+    require_choice("detector", options.model, ["light", *torchvision_models.NAMES, "owner/name", "module:attribute"])
     arguments = {"name": options.model, "num_classes": num_classes, "image_size": image_size}
     return Architecture("named-detector", arguments), defaults | {"thaw_at": 1 / 3}

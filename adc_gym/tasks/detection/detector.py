@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Self
 
+import torch
 from torch import Tensor, nn
 from torchvision.ops import FrozenBatchNorm2d
 
@@ -66,6 +67,7 @@ def _layers(model: nn.Module) -> list:
     return [module for module in model.modules() if isinstance(module, _LAYERS)]
 
 
+@torch.no_grad()
 def padded(found: Sequence[Tensor]) -> Tensor:
     """Each image's rows of (left, top, right, bottom, class, score) as one tensor."""
     outputs = found[0].new_zeros((len(found), MOST_DETECTIONS, NUM_COLUMNS))

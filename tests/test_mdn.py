@@ -1,0 +1,145 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+from box_files import write_cameras
+from torchvision.models import detection
+
+import adc_gym
+from adc_gym.data.boxes.box import CROWD
+from adc_gym.pickers.mdn import image_scores
+from adc_gym.tasks.detection.mixture import Mixture, MixtureDetector, hard_negatives, mixtures, num_outputs
+from adc_gym.tasks.detection.mixture_ssd import MixtureSsd, ssd300
+from adc_gym.tasks.detection.scores import mean_average_precision
+from adc_gym.tasks.detection.torchvision_models import TorchvisionDetector
+
+NOTHING = [0, 0, 0, 0, -1, 0]
+
+
+def mixture(weights, means, variances):
+    """A row for each component."""
+    return Mixture(torch.tensor(weights).log(), torch.tensor(means), torch.tensor(variances).logit())
+
+
+def density(x, mean, variance):
+    return math.exp(-((x - mean) ** 2) / (2 * variance)) / math.sqrt(2 * math.pi * variance)
+
+
+class Given(MixtureDetector):
+    """Its inputs are the last layer's outputs. The offsets are the corners, and each anchor has its own label."""
+
+    def outputs_and_anchors(self, images):
+        return images, torch.zeros(images.shape[1], 4)
+
+    def to_boxes(self, offsets, anchors):
+        return offsets
+
+    def to_offsets(self, boxes, anchors):
+        return boxes
+
+    def assign(self, labels, anchors):
+        return labels
+
+
+def outputs_for(boxes, probabilities):
+    """One image's, with equal weights, equal means and variances of a half."""
+    num_classes = len(probabilities[0]) - 1
+    outputs = torch.zeros(len(boxes), num_outputs(num_classes))
+    of_offsets, of_classes = mixtures(outputs, num_classes)  # These are views.
+    of_offsets.means[:] = torch.tensor(boxes)[:, None]
+    of_classes.means[:] = torch.tensor(probabilities).log()[:, None]
+    return outputs, of_offsets, of_classes
+
+
+def test_a_mixture_by_hand():
+    two = mixture([[0.25], [0.75]], [[1.0], [5.0]], [[0.2], [0.6]])
+    assert two.mean().item() == pytest.approx(4)
+    assert two.aleatoric().item() == pytest.approx(0.25 * 0.2 + 0.75 * 0.6)
+    assert two.epistemic().item() == pytest.approx(0.25 * 3**2 + 0.75 * 1**2)
+    expected = -math.log(0.25 * density(2, 1, 0.2) + 0.75 * density(2, 5, 0.6))
+    assert two.negative_log_likelihood(torch.tensor([2.0])).item() == pytest.approx(expected)
+    assert two.negative_log_likelihood(torch.tensor([500.0])).item() == pytest.approx(495**2 / 1.2, rel=1e-4)
+
+
+def test_the_class_loss_by_hand():
+    two = mixture([[0.25], [0.75]], [[0.0, 0.0], [0.0, math.log(3)]], [[0.5, 0.25], [0.5, 0.5]])
+    noise = torch.tensor([[0, 2 * math.log(4)], [0, 0]])  # Times a deviation of 0.5, it makes the odds 4 to 1.
+    assert two.cross_entropy(torch.tensor(1), noise).item() == pytest.approx(
+        -0.25 * math.log(4 / 5) - 0.75 * math.log(3 / 4)
+    )
+
+
+def test_three_hard_negatives_for_each_positive():
+    background = torch.tensor([0.1, 0.9, 0.2, 0.8, 0.3, 0.7]).expand(3, 6)
+    positive = torch.tensor([[1, 0, 0, 0, 0, 0], [0, 0, 0, 0, 0, 0], [1, 1, 0, 0, 0, 0]]).bool()
+    negatives = hard_negatives(torch.stack([background, 1 - background], 2).log(), positive)
+    assert negatives.int().tolist() == [[0, 0, 1, 0, 1, 1], [1, 0, 1, 0, 1, 0], [0, 0, 1, 1, 1, 1]]
+
+
+def test_an_images_loss_by_hand(monkeypatch):
+    monkeypatch.setattr(torch, "randn_like", torch.zeros_like)
+    outputs, _, _ = outputs_for([[0, 0, 0.5, 0.5]] * 5, [[each, 1 - each] for each in (0.2, 0.9, 0.5, 0.6, 0.7)])
+    labels = torch.tensor([[[0, 0, 0.5, 1, 0, 0], *[NOTHING] * 4], [NOTHING] * 5])
+    box_loss = -math.log(density(0, 0, 0.5) ** 3 * density(1, 0.5, 0.5))
+    expected = [box_loss - math.log(0.8 * 0.5 * 0.6 * 0.7), -math.log(0.2 * 0.5 * 0.6)]
+    assert Given(1).losses(outputs.expand(2, -1, -1), labels).tolist() == pytest.approx(expected)
+
+
+def test_detections_and_their_uncertainties_by_hand():
+    # The second box overlaps the third by 0.47, and is suppressed.
+    boxes = [[0.5, 0.5, 1, 1], [0, 0, 0.4, 0.188], [0, 0, 0.4, 0.4]]
+    outputs, of_offsets, of_classes = outputs_for(boxes, [[0.39, 0.6, 0.01], [0.29, 0.01, 0.7], [0.09, 0.01, 0.9]])
+    spread = torch.tensor([1, -1, 1, -1])
+    of_offsets.variance_logits[2, :, 1] = math.log(4)
+    of_offsets.means[2, :, 3] += 0.1 * spread
+    of_classes.variance_logits[2, :, 2] = -math.log(3)
+    of_classes.means[2, :, 2] += 2 * spread
+    of_classes.means[0, :, 0] += 3 * spread  # The background's, which does not count.
+    found, uncertainties = Given(2).detect_with_uncertainties(outputs[None])
+    expected = [[0, 0, 0.4, 0.4, 1, 0.9], [0.5, 0.5, 1, 1, 0, 0.6], NOTHING]
+    np.testing.assert_allclose(found[0, :3], expected, atol=1e-6)
+    np.testing.assert_allclose(uncertainties[:, 0, :3].T, [[0.8, 0.01, 0.25, 4], [0.5, 0, 0.5, 0], [0] * 4], atol=1e-6)
+
+
+def test_the_picker_by_hand():
+    confidences = [[0.9, 0.5], [0.49, 0], [0.6, 0], [0.8, 0.1]]
+    small = [[0.1, 0.1], [9, 0], [0.3, 0], [0.3, 9]]  # Mean 0.2 and deviation 0.1, over the sure detections.
+    large = [[10, 10], [99, 0], [10, 0], [50, 99]]  # Mean 20 and deviation 10 times the root of 3.
+    scores = image_scores(torch.tensor([small, large]), torch.tensor(confidences) >= 0.5)
+    assert scores.tolist() == pytest.approx([-1 / 3**0.5, -math.inf, 1, 3**0.5])
+    assert adc_gym.pick("mdn", 4, confidences=confidences, uncertainties=[small, large]).tolist() == [3, 2, 0, 1]
+    with pytest.raises(adc_gym.InputError, match="the shape of the confidences"):
+        adc_gym.pick("mdn", 1, confidences=confidences, uncertainties=np.ones((4, 4, 3)))
+
+
+def test_without_any_detection_the_picks_are_random():
+    nothing = {"confidences": np.zeros((50, 2)), "uncertainties": np.zeros((4, 50, 2))}
+    assert len({tuple(adc_gym.pick("mdn", 5, **nothing, seed=seed)) for seed in range(3)}) == 3
+
+
+def test_ssd_with_a_mixture_head_learns_its_boxes_and_no_crowd():
+    torch.manual_seed(0)
+    backbone = torch.nn.Sequential(torch.nn.Conv2d(3, 8, 8, 8))
+    backbone.out_channels = [8]
+    ssd = detection.ssd.SSD(backbone, detection.anchor_utils.DefaultBoxGenerator([[2]], scales=[0.3, 0.6]), (32, 32), 3)
+    model = MixtureSsd(TorchvisionDetector(ssd), 2)
+    images = torch.rand(2, 3, 32, 32)
+    labels = torch.tensor(
+        [[[0.1, 0.2, 0.5, 0.5, 1, 0], [0.6, 0.5, 0.9, 1, 0, 0]], [[0, 0, 0.4, 0.4, 0, CROWD], NOTHING]]
+    )
+    optimiser = torch.optim.Adam(model.parameters(), 0.01)
+    for _ in range(40):
+        optimiser.zero_grad()
+        model.losses(images, labels).mean().backward()
+        optimiser.step()
+    found = model.eval()(images)
+    assert mean_average_precision(found, labels) == 1 and found[1, 0, 5] < 0.5
+
+
+def test_ssd300_has_a_mixture_for_each_of_its_8732_anchors():
+    with torch.device("meta"):
+        model = ssd300(20)
+        maps = model.ssd.backbone(torch.zeros(1, 3, 300, 300))
+        assert model.ssd.head(list(maps.values())).shape == (1, 8732, 4 * (3 * 4 + 1 + 2 * 21))
+    assert model.backbone_name == "vgg16.tv_in1k"
