@@ -107,7 +107,7 @@ def test_no_script_is_imported_by_another():
 
 
 def test_the_docs_name_only_scripts_that_exist():
-    pages = "".join(page.read_text("utf-8") for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")])
+    pages = "".join(page.read_text("utf-8") for page in [ROOT / "README.md", *ROOT.glob("docs/**/*.md")])
     assert set(re.findall(r"scripts\.\w+\.\w+", pages)) <= SCRIPTS
     assert all((ROOT / path).exists() for path in re.findall(r"scripts/[\w/]+\.py", pages))
 
@@ -116,6 +116,13 @@ def test_a_command_in_its_own_process_is_measured_or_stops_the_script():
     assert re.fullmatch(USAGE, str(commands.run_adc("--help")))
     with pytest.raises(SystemExit, match="adc nonsense failed"):
         commands.run_adc("nonsense")
+
+
+def test_manual_reference(run):
+    run("--out reference.md")
+    page = Path("reference.md").read_text("utf-8")
+    assert all(f"### `adc_gym.{name}`" in page for name in adc_gym.__all__)
+    assert page == (ROOT / "docs/reference.md").read_text("utf-8"), "run python -m scripts.manual.reference"
 
 
 def test_benchmarks_ablation(run):
