@@ -27,29 +27,18 @@ def density(x, mean, variance):
 
 
 class Given(MixtureDetector):
-    """Its inputs are the last layer's outputs. The offsets are the corners, and each anchor has its own label."""
+    """Every image gets these anchors and class probabilities, with equal weights, no offsets and variances of a half."""
 
-    def outputs_and_anchors(self, images):
-        return images, torch.zeros(images.shape[1], 4)
+    def __init__(self, anchors, probabilities):
+        super().__init__()
+        self.anchors = torch.tensor(anchors)
+        self.num_classes = len(probabilities[0]) - 1
+        self.outputs = torch.zeros(len(anchors), num_outputs(self.num_classes))
+        self.of_offsets, self.of_classes = mixtures(self.outputs, self.num_classes)  # These are views.
+        self.of_classes.means[:] = torch.tensor(probabilities).log()[:, None]
 
-    def to_boxes(self, offsets, anchors):
-        return offsets
-
-    def to_offsets(self, boxes, anchors):
-        return boxes
-
-    def assign(self, labels, anchors):
-        return labels
-
-
-def outputs_for(boxes, probabilities):
-    """One image's, with equal weights, equal means and variances of a half."""
-    num_classes = len(probabilities[0]) - 1
-    outputs = torch.zeros(len(boxes), num_outputs(num_classes))
-    of_offsets, of_classes = mixtures(outputs, num_classes)  # These are views.
-    of_offsets.means[:] = torch.tensor(boxes)[:, None]
-    of_classes.means[:] = torch.tensor(probabilities).log()[:, None]
-    return outputs, of_offsets, of_classes
+    def mixtures_and_anchors(self, images):
+        return *mixtures(self.outputs.expand(len(images), -1, -1), self.num_classes), self.anchors
 
 
 def test_a_mixture_by_hand():
@@ -79,24 +68,25 @@ def test_three_hard_negatives_for_each_positive():
 
 def test_an_images_loss_by_hand(monkeypatch):
     monkeypatch.setattr(torch, "randn_like", torch.zeros_like)
-    outputs, _, _ = outputs_for([[0, 0, 0.5, 0.5]] * 5, [[each, 1 - each] for each in (0.2, 0.9, 0.5, 0.6, 0.7)])
-    labels = torch.tensor([[[0, 0, 0.5, 1, 0, 0], *[NOTHING] * 4], [NOTHING] * 5])
-    box_loss = -math.log(density(0, 0, 0.5) ** 3 * density(1, 0.5, 0.5))
+    anchors = [[0, 0, 0.5, 0.5], *[[0.6, 0.6, 1, 1]] * 4]
+    model = Given(anchors, [[each, 1 - each] for each in (0.2, 0.9, 0.5, 0.6, 0.7)])
+    labels = torch.tensor([[[0.05, 0, 0.55, 0.5, 0, 0]], [NOTHING]])  # A tenth of the anchor's width is an offset of 1.
+    box_loss = -math.log(density(1, 0, 0.5) * density(0, 0, 0.5) ** 3)
     expected = [box_loss - math.log(0.8 * 0.5 * 0.6 * 0.7), -math.log(0.2 * 0.5 * 0.6)]
-    assert Given(1).losses(outputs.expand(2, -1, -1), labels).tolist() == pytest.approx(expected)
+    assert model.losses(torch.zeros(2), labels).tolist() == pytest.approx(expected)
 
 
 def test_detections_and_their_uncertainties_by_hand():
     # The second box overlaps the third by 0.47, and is suppressed.
     boxes = [[0.5, 0.5, 1, 1], [0, 0, 0.4, 0.188], [0, 0, 0.4, 0.4]]
-    outputs, of_offsets, of_classes = outputs_for(boxes, [[0.39, 0.6, 0.01], [0.29, 0.01, 0.7], [0.09, 0.01, 0.9]])
+    model = Given(boxes, [[0.39, 0.6, 0.01], [0.29, 0.01, 0.7], [0.09, 0.01, 0.9]])
     spread = torch.tensor([1, -1, 1, -1])
-    of_offsets.variance_logits[2, :, 1] = math.log(4)
-    of_offsets.means[2, :, 3] += 0.1 * spread
-    of_classes.variance_logits[2, :, 2] = -math.log(3)
-    of_classes.means[2, :, 2] += 2 * spread
-    of_classes.means[0, :, 0] += 3 * spread  # The background's, which does not count.
-    found, uncertainties = Given(2).detect_with_uncertainties(outputs[None])
+    model.of_offsets.variance_logits[2, :, 1] = math.log(4)
+    model.of_offsets.means[2, :, 3] += 0.1 * spread
+    model.of_classes.variance_logits[2, :, 2] = -math.log(3)
+    model.of_classes.means[2, :, 2] += 2 * spread
+    model.of_classes.means[0, :, 0] += 3 * spread  # The background's, which does not count.
+    found, uncertainties = model.detect_with_uncertainties(torch.zeros(1))
     expected = [[0, 0, 0.4, 0.4, 1, 0.9], [0.5, 0.5, 1, 1, 0, 0.6], NOTHING]
     np.testing.assert_allclose(found[0, :3], expected, atol=1e-6)
     np.testing.assert_allclose(uncertainties[:, 0, :3].T, [[0.8, 0.01, 0.25, 4], [0.5, 0, 0.5, 0], [0] * 4], atol=1e-6)

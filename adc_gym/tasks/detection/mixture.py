@@ -1,4 +1,4 @@
-"""The mixture density head of Choi et al. (2021), for any detector that predicts from anchors or cells.
+"""The mixture density head of Choi et al. (2021), for any network that predicts from anchors.
 
 For each box offset and for the class logits, an anchor gives a mixture of Gaussians in place of a number. The variances
 tell how noisy the data is (aleatoric uncertainty), and the disagreement of the means how little the model knows
@@ -11,10 +11,12 @@ from typing import NamedTuple
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torchvision.models.detection._utils import BoxCoder, SSDMatcher
 from torchvision.ops import batched_nms
 
-from adc_gym.data.boxes.box import CLASS, PADDING
+from adc_gym.data.boxes.box import CLASS, CORNERS, NUM_COLUMNS, PADDING
 from adc_gym.tasks.detection.detector import MOST_DETECTIONS, Detector, padded
+from adc_gym.tasks.detection.scores import learnt, overlap
 
 NUM_COMPONENTS = 4
 NUM_OFFSETS = 4
@@ -25,6 +27,10 @@ _NEGATIVES_PER_POSITIVE = 3
 _LEAST_SCORE = 0.02
 _MOST_CANDIDATES = 400  # Per image, before non-maximum suppression.
 _NMS_OVERLAP = 0.45
+_IMAGES_AT_ONCE = 8
+# SSD's own: the offsets' scales, and the overlap from which an anchor is positive.
+_BOX_CODER = BoxCoder(weights=(10, 10, 5, 5))
+_MATCHER = SSDMatcher(0.5)
 
 
 class Mixture(NamedTuple):
@@ -41,6 +47,9 @@ class Mixture(NamedTuple):
     @property
     def variances(self) -> Tensor:
         return self.variance_logits.sigmoid().clamp(min=_LEAST_VARIANCE)
+
+    def take(self, index: Tensor | int) -> "Mixture":
+        return Mixture(*(part[index] for part in self))
 
     def mean(self) -> Tensor:
         return (self.weights * self.means).sum(-2)
@@ -90,45 +99,37 @@ def hard_negatives(logits: Tensor, positive: Tensor) -> Tensor:
     return (ranks < wanted) & ~positive
 
 
+def assign(labels: Tensor, anchors: Tensor) -> Tensor:
+    """The label that each anchor should give by SSD's rule, shape (n, anchors, 6). The background's is padding."""
+    assigned = labels.new_full((len(labels), len(anchors), NUM_COLUMNS), PADDING)
+    for image, rows in enumerate(labels):
+        true = rows[learnt(rows)]
+        if len(true):
+            box_index = _MATCHER(overlap(true[:, None], anchors))
+            assigned[image] = true[box_index.clamp(min=0)].where(box_index[:, None] >= 0, PADDING)
+    return assigned
+
+
 class MixtureDetector(Detector):
-    """Trains and reads the mixtures. A subclass has the network, and says what an anchor and its offsets are."""
+    """Trains and reads the mixtures. A subclass has the network."""
 
-    def __init__(self, num_classes: int) -> None:
-        super().__init__()
-        self.num_classes = num_classes
-
-    def outputs_and_anchors(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        """The last layer's outputs, shape (n, anchors, `num_outputs`), and the anchors' corners, shape (anchors, 4)."""
-        raise NotImplementedError
-
-    def to_boxes(self, offsets: Tensor, anchors: Tensor) -> Tensor:
-        """Corners as shares of the image. Both arguments have the shape (m, 4)."""
-        raise NotImplementedError
-
-    def to_offsets(self, boxes: Tensor, anchors: Tensor) -> Tensor:
-        """The inverse of `to_boxes`."""
-        raise NotImplementedError
-
-    def assign(self, labels: Tensor, anchors: Tensor) -> Tensor:
-        """The label that each anchor should give, shape (n, anchors, 6). It is padding for the background."""
+    def mixtures_and_anchors(self, images: Tensor) -> tuple[Mixture, Mixture, Tensor]:
+        """The mixtures of the offsets and of the class logits, by image and anchor, and the anchors' corners."""
         raise NotImplementedError
 
     def losses(self, images: Tensor, labels: Tensor) -> Tensor:
-        outputs, anchors = self.outputs_and_anchors(images)
-        assigned = self.assign(labels, anchors)
+        of_offsets, of_classes, anchors = self.mixtures_and_anchors(images)
+        assigned = assign(labels, anchors)
         positive = assigned[..., CLASS] != PADDING
-        _, of_classes = mixtures(outputs.detach(), self.num_classes)
-        trained = positive | hard_negatives(of_classes.mean(), positive)
+        with torch.no_grad():
+            trained = positive | hard_negatives(of_classes.mean(), positive)
 
-        # From here on there is a row for each anchor that is trained.
-        image_index, anchor_index = trained.nonzero().unbind(1)
-        of_offsets, of_classes = mixtures(outputs[trained], self.num_classes)
-        true = assigned[trained]
-        is_positive = positive[trained]
-        class_losses = of_classes.cross_entropy(true[:, CLASS].long() + 1, torch.randn_like(of_classes.means))
-        offsets = self.to_offsets(true[:, :NUM_OFFSETS], anchors[anchor_index]).where(is_positive[:, None], 0)
-        box_losses = of_offsets.negative_log_likelihood(offsets).sum(1) * is_positive
-        totals = class_losses.new_zeros(len(images)).index_add(0, image_index, class_losses + box_losses)
+        offsets = _BOX_CODER.encode_single(assigned[positive][:, CORNERS], anchors[positive.nonzero()[:, 1]])
+        box_losses = of_offsets.take(positive).negative_log_likelihood(offsets).sum(1)
+        of_trained = of_classes.take(trained)
+        classes = assigned[trained][:, CLASS].long() + 1
+        class_losses = of_trained.cross_entropy(classes, torch.randn_like(of_trained.means))
+        totals = _sum_by_image(box_losses, positive) + _sum_by_image(class_losses, trained)
         return totals / positive.sum(1).clamp(min=1)
 
     def forward(self, images: Tensor) -> Tensor:
@@ -140,27 +141,39 @@ class MixtureDetector(Detector):
         The four are aleatoric and epistemic for the box, and then the same for the class. Those of a box are the
         largest of its offsets', and those of a class belong to the class that was detected.
         """
-        outputs, anchors = self.outputs_and_anchors(images)
-        found, uncertainties = zip(*(self._detect(each, anchors) for each in outputs), strict=True)
+        found = []
+        uncertainties = []
+        for part in images.split(_IMAGES_AT_ONCE):
+            of_offsets, of_classes, anchors = self.mixtures_and_anchors(part)
+            for image in range(len(part)):
+                own_found, own_uncertainties = _detect(of_offsets.take(image), of_classes.take(image), anchors)
+                found.append(own_found)
+                uncertainties.append(F.pad(own_uncertainties, (0, MOST_DETECTIONS - len(own_found))))
         return padded(found), torch.stack(uncertainties, 1)
 
-    def _detect(self, outputs: Tensor, anchors: Tensor) -> tuple[Tensor, Tensor]:
-        """For one image, surest first."""
-        _, of_classes = mixtures(outputs, self.num_classes)
-        all_scores = of_classes.mean().softmax(1)[:, BACKGROUND + 1 :]
-        scores, index = all_scores.flatten().topk(min(_MOST_CANDIDATES, all_scores.numel()))
-        anchor_index, classes = torch.unravel_index(index, all_scores.shape)
-        of_offsets, of_classes = mixtures(outputs[anchor_index], self.num_classes)
-        boxes = self.to_boxes(of_offsets.mean(), anchors[anchor_index])
 
-        likely = ((scores > _LEAST_SCORE) & boxes.isfinite().all(1)).nonzero()[:, 0]
-        kept = likely[batched_nms(boxes[likely], scores[likely], classes[likely], _NMS_OVERLAP)[:MOST_DETECTIONS]]
-        own_logit = classes[:, None] + 1
-        uncertainties = [
-            of_offsets.aleatoric().amax(1),
-            of_offsets.epistemic().amax(1),
-            of_classes.aleatoric().gather(1, own_logit)[:, 0],
-            of_classes.epistemic().gather(1, own_logit)[:, 0],
-        ]
-        found = torch.column_stack([boxes, classes, scores])
-        return found[kept], F.pad(torch.stack(uncertainties)[:, kept], (0, MOST_DETECTIONS - len(kept)))
+def _sum_by_image(losses: Tensor, chosen: Tensor) -> Tensor:
+    """`losses` are those of the `chosen` anchors."""
+    return losses.new_zeros(chosen.shape).masked_scatter(chosen, losses).sum(1)
+
+
+def _detect(of_offsets: Mixture, of_classes: Mixture, anchors: Tensor) -> tuple[Tensor, Tensor]:
+    """For one image, surest first."""
+    all_scores = of_classes.mean().softmax(1)[:, BACKGROUND + 1 :]
+    scores, index = all_scores.flatten().topk(min(_MOST_CANDIDATES, all_scores.numel()))
+    anchor_index = index // all_scores.shape[1]
+    classes = index % all_scores.shape[1]
+    boxes = _BOX_CODER.decode_single(of_offsets.take(anchor_index).mean(), anchors[anchor_index])
+    likely = ((scores > _LEAST_SCORE) & boxes.isfinite().all(1)).nonzero()[:, 0]
+    kept = likely[batched_nms(boxes[likely], scores[likely], classes[likely], _NMS_OVERLAP)[:MOST_DETECTIONS]]
+
+    of_offsets = of_offsets.take(anchor_index[kept])
+    of_classes = of_classes.take(anchor_index[kept])
+    own_logit = classes[kept, None] + 1
+    uncertainties = [
+        of_offsets.aleatoric().amax(1),
+        of_offsets.epistemic().amax(1),
+        of_classes.aleatoric().gather(1, own_logit)[:, 0],
+        of_classes.epistemic().gather(1, own_logit)[:, 0],
+    ]
+    return torch.column_stack([boxes, classes, scores])[kept], torch.stack(uncertainties)

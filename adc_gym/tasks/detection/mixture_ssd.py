@@ -2,23 +2,21 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 from torchvision.models.detection.ssd import SSDClassificationHead
 
-from adc_gym.data.boxes.box import CLASS, CORNERS, CROWD, FLAG, NUM_COLUMNS, PADDING
-from adc_gym.tasks.detection.mixture import MixtureDetector, num_outputs
-from adc_gym.tasks.detection.scores import overlap
+from adc_gym.tasks.detection.mixture import Mixture, MixtureDetector, mixtures, num_outputs
 from adc_gym.tasks.detection.torchvision_models import TorchvisionDetector, named
 
 _SIDE = 300
 
 
 class MixtureSsd(MixtureDetector):
-    """It takes over a plain SSD, with its backbone, anchors and matching, and replaces the last layers."""
+    """It takes over a plain SSD, with its backbone and anchors, and replaces the last layers."""
 
     def __init__(self, plain: TorchvisionDetector, num_classes: int) -> None:
-        super().__init__(num_classes)
+        super().__init__()
+        self.num_classes = num_classes
         self.plain = plain
         self.backbone_name = plain.backbone_name
         channels = [layer.in_channels for layer in self.ssd.head.classification_head.module_list]
@@ -35,27 +33,12 @@ class MixtureSsd(MixtureDetector):
     def embed_items(self, images: Tensor) -> Tensor:
         return self.plain.embed_items(images)
 
-    def outputs_and_anchors(self, images: Tensor) -> tuple[Tensor, Tensor]:
+    def mixtures_and_anchors(self, images: Tensor) -> tuple[Mixture, Mixture, Tensor]:
         batch, _ = self.ssd.transform(list(images))
         features = self.ssd.backbone(batch.tensors)
         maps = [features] if isinstance(features, Tensor) else list(features.values())
-        anchors = self.ssd.anchor_generator(batch, maps)[0]
-        return self.ssd.head(maps), anchors / batch.tensors.shape[-1]  # The input is a square.
-
-    def to_boxes(self, offsets: Tensor, anchors: Tensor) -> Tensor:
-        return self.ssd.box_coder.decode_single(offsets, anchors)
-
-    def to_offsets(self, boxes: Tensor, anchors: Tensor) -> Tensor:
-        return self.ssd.box_coder.encode_single(boxes, anchors)
-
-    def assign(self, labels: Tensor, anchors: Tensor) -> Tensor:
-        assigned = labels.new_full((len(labels), len(anchors), NUM_COLUMNS), PADDING)
-        for image, rows in enumerate(labels):
-            true = rows[(rows[:, CLASS] >= 0) & (rows[:, FLAG] != CROWD)]
-            if len(true):
-                box_index = self.ssd.proposal_matcher(overlap(true[:, None, CORNERS], anchors))
-                assigned[image] = torch.where(box_index[:, None] >= 0, true[box_index.clamp(min=0)], PADDING)
-        return assigned
+        anchors = self.ssd.anchor_generator(batch, maps)[0] / batch.tensors.shape[-1]  # The input is a square.
+        return *mixtures(self.ssd.head(maps), self.num_classes), anchors
 
 
 def ssd300(num_classes: int) -> MixtureSsd:
