@@ -1,6 +1,7 @@
 import math
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from box_files import write_cameras
@@ -133,3 +134,17 @@ def test_ssd300_has_a_mixture_for_each_of_its_8732_anchors():
         maps = model.ssd.backbone(torch.zeros(1, 3, 300, 300))
         assert model.ssd.head(list(maps.values())).shape == (1, 8732, 4 * (3 * 4 + 1 + 2 * 21))
     assert model.backbone_name == "vgg16.tv_in1k"
+
+
+@pytest.mark.usefixtures("untrained_timm")
+def test_the_command_learns_picks_and_saves_on_cached_features(adc, tmp_path):
+    write_cameras(tmp_path / "cameras", 10)
+    options = "--data cameras --image-size 70 --pickers mdn --budget 12 --initial 8 --rounds 1 --seeds 0 --workers 1"
+    code, _, error = adc(f"pool {options} --model mdn --updates 40 --out r")
+    assert code == 0, error
+    assert pd.read_csv("r/results.csv")["mean"][0] > 0.3
+    candidates = adc_gym.load_model(next(tmp_path.glob("r/runs/*"))).candidates("cameras/images/north")
+    is_detection = candidates.confidences() > 0
+    assert is_detection.any() and (candidates.uncertainties() > 0).all(0).equal(is_detection)
+    code, _, error = adc(f"pool {options} --updates 1 --out s")
+    assert code and "pass --model mdn" in error

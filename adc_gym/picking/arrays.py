@@ -127,6 +127,15 @@ class _Arrays:
             raise InputError("uncertainties need the shape of the confidences for each kind")
         return uncertainties
 
+    @property
+    def has_boxes(self) -> bool:
+        return "confidences" in self._arrays
+
+    def detections(self) -> tuple[Tensor, Tensor]:
+        """Their classes are not given, so all count as one."""
+        scores = self.confidences()
+        return scores, torch.zeros_like(scores, dtype=torch.int64)
+
     def samples(self) -> Tensor:
         return self._rows("samples", ~self._labelled)
 

@@ -137,10 +137,20 @@ _BUILDERS = {
     "hugging-face-detector": "adc_gym.tasks.detection.hugging_face:HuggingFaceDetector",
     "light-detector": "adc_gym.tasks.detection.light:LightDetector",
     "linear": "torch.nn:Linear",
+    "mixture-patches": "adc_gym.tasks.detection.mixture_patches:MixturePatches",
+    "mixture-ssd300": "adc_gym.tasks.detection.mixture_ssd:ssd300",
     "named-detector": "adc_gym.tasks.detection.torchvision_models:named",
     "own-detector": "adc_gym.tasks.detection.torchvision_models:TorchvisionDetector",
+    "patch-detector": "adc_gym.tasks.detection.patch_head:PatchDetector",
     "projected-linear": "adc_gym.tasks.linear:ProjectedLinear",
     "table": "adc_gym.tasks.models:TableNet",
+}
+_DESCRIPTIONS = {
+    "answerer": "adapters",
+    "light-detector": "light head on a pretrained MobileNetV3",
+    "mixture-patches": "mixture head on cached features",
+    "mixture-ssd300": "SSD300 with a mixture head",
+    "patch-detector": "small head on cached features",
 }
 IMAGE_MODELS: dict[str, dict[str, Any]] = {
     "cnn": {
@@ -174,9 +184,7 @@ class Architecture:
             pixels = " x ".join(map(str, sizes["shape"]))
             return f"CNN of widths {sizes['widths']} on {pixels} pixels"
         if self.builder not in ("linear", "table"):
-            return {"light-detector": "light head on a pretrained MobileNetV3", "answerer": "adapters"}.get(
-                self.builder
-            ) or sizes["name"]
+            return _DESCRIPTIONS.get(self.builder) or sizes["name"]
         dense = f"{'MLP' if sizes.get('hidden') else 'linear'} on {sizes.get('num_features')} features"
         return " and ".join(
             [dense] * bool(sizes.get("num_features")) + ["bag of words"] * bool(sizes.get("num_buckets"))

@@ -16,23 +16,18 @@ from torch import Tensor, nn
 from torchvision.ops import box_convert, generalized_box_iou_loss
 
 from adc_gym.data.backbones import loading
-from adc_gym.data.boxes.box import CLASS, CORNERS, CROWD, FLAG
+from adc_gym.data.boxes.box import CLASS, CORNERS, SCORE
 from adc_gym.errors import InputError
+from adc_gym.tasks.detection.cells import surest_pairs
 from adc_gym.tasks.detection.detector import MOST_DETECTIONS, Detector, padded
 from adc_gym.tasks.detection.known_classes import describe_matches, match_classes
+from adc_gym.tasks.detection.scores import learnt
 from adc_gym.tasks.models import Architecture
 from adc_gym.tasks.options import TaskOptions
 
 BUILDER = "hugging-face-detector"
 # Only our class layer trains at this rate. The network's own weights take the gentler one of thawed weights.
-DEFAULTS = {
-    "batch_size": 8,
-    "least_updates": 300,
-    "subset_size": 16,
-    "update": "mixed",
-    "learning_rate": 1e-3,
-    "thaw_at": 1 / 3,
-}
+TRAINING = {"update": "mixed", "learning_rate": 1e-3, "thaw_at": 1 / 3}
 FAMILIES = (
     "conditional_detr",
     "d_fine",
@@ -146,12 +141,8 @@ class HuggingFaceDetector(Detector):
 
     def forward(self, images: Tensor) -> Tensor:
         queries = self._queries(images)
-        scores = queries.logits.flatten(1).sigmoid()
-        scores, index = scores.topk(min(MOST_DETECTIONS, scores.shape[1]))
-        query_index, classes = torch.unravel_index(index, queries.logits.shape[1:])
-        boxes = queries.boxes.take_along_dim(query_index[..., None], 1)
-        found = torch.cat([boxes, classes[..., None], scores[..., None]], 2)
-        return padded([rows[likely] for rows, likely in zip(found, scores > _LEAST_SCORE, strict=True)])
+        found = surest_pairs(queries.boxes, queries.logits.sigmoid(), MOST_DETECTIONS)
+        return padded([rows[rows[:, SCORE] > _LEAST_SCORE] for rows in found])
 
     def losses(self, images: Tensor, labels: Tensor) -> Tensor:
         queries = self._queries(images)
@@ -176,7 +167,7 @@ def log_odds(logits: Tensor) -> Tensor:
 
 def set_loss(boxes: Tensor, logits: Tensor, labels: Tensor) -> Tensor:
     """One image's loss per box. Each true box goes to one query, so that the pairs cost least in all."""
-    true = labels[(labels[:, CLASS] >= 0) & (labels[:, FLAG] != CROWD)]
+    true = labels[learnt(labels)]
     classes = true[:, CLASS].long()
     box_costs = _box_costs(*torch.broadcast_tensors(boxes[:, None], true[None, :, CORNERS]))
     costs = (box_costs - logits.sigmoid()[:, classes]).detach().cpu().numpy()
