@@ -12,7 +12,7 @@ from tiny_models import save_detector
 import adc_gym
 from adc_gym.data.boxes.box import CROWD
 from adc_gym.tasks.detection.hugging_face import architecture, log_odds, set_loss
-from adc_gym.tasks.detection.known_classes import describe_matches, match_classes
+from adc_gym.tasks.detection.known_classes import match_classes
 from adc_gym.tasks.detection.scores import image_losses
 
 KNOWN = ["N/A", "person", "couch"]
@@ -31,10 +31,15 @@ def test_classes_are_matched_by_name():
     assert match_classes(list(expected), known) == list(expected.values())
     assert match_classes(["hat", "couch"], {0: "hat", 1: "sofa"}) == [0, 1]
     assert match_classes(["person", "pedestrian"], {0: "person", 1: "pedestrian"}) == [0, 1]
-    assert describe_matches(["Bus", "aeroplane", "fox"], known, [6, 5, None]) == [
-        "Classes that the detector knows already: Bus, aeroplane (its airplane)",
-        "Classes that it has to learn: fox",
-    ]
+
+
+def test_a_campaign_says_which_classes_are_kept(adc, folder):
+    code, out, error = adc(
+        "campaign init c --data cameras/images --kind detection --classes Person,sofa,fox --budget 8",
+        "--image-size 64 --model ./detector",
+    )
+    assert code == 0, error
+    assert "knows already: Person, sofa (its couch)" in out and "has to learn: fox" in out
 
 
 @pytest.mark.parametrize("family", ["Detr", "ConditionalDetr", "Yolos"])
@@ -71,7 +76,7 @@ def test_the_loss_by_hand():
 
 
 def test_the_command_learns_a_new_class_and_the_saved_model_needs_no_download(adc, folder):
-    options = "--image-size 64 --agent equal --budget 6 --updates 9 --batch-size 2 --learning-rate 0.03"
+    options = "--image-size 64 --agent equal --budget 6 --updates 9 --batch-size 2 --learning-rate 0.01"
     code, out, error = adc(f"run --data cameras --model ./detector {options} --out r")
     assert code == 0 and "knows already: none" in out and "has to learn: square" in out, error
     task = adc_gym.task_from_boxes("cameras", image_size=64, model=folder)

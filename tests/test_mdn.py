@@ -28,7 +28,7 @@ def density(x, mean, variance):
 
 
 class Given(MixtureDetector):
-    """Every image gets these anchors and class probabilities, with equal weights, no offsets and variances of a half."""
+    """Every image gets these anchors and class probabilities, equal weights, no offsets and variances of a half."""
 
     def __init__(self, anchors, probabilities):
         super().__init__()

@@ -220,6 +220,20 @@ def test_paper_detection(run, untrained_timm):
     assert results("paper-traffic/light/pool")["labels"].tolist() == [24]
 
 
+def test_paper_figure2(run, untrained_timm):
+    printed = run(f"--task traffic --image-size 70 --budget 12 --starts 0.25,0.5 --updates 2 {ONE_SEED}")
+    assert re.findall(rf"mdn from (\d+) labels: worst {SCORE}", printed) == ["3", "6"]
+    assert results("paper-traffic/small/mdn-3")["labels"].tolist() == [12]
+    assert is_drawn("adc-results/benchmarks/paper-traffic/small/figure2.png")
+
+
+def test_paper_table2(run, untrained_timm):
+    printed = run(f"--task traffic --image-size 70 --budget 12 --updates 2 --retrain mdn {ONE_SEED}")
+    assert re.findall(rf"(\w+), retrained: worst {SCORE}", printed) == ["equal", "ucb"]
+    retrained = pd.read_csv("adc-results/benchmarks/paper-traffic/small/retrained-mdn.csv")
+    assert retrained["labels"].tolist() == results("paper-traffic/small/equal")["labels"].tolist() * 2
+
+
 def test_paper_figure1(run):
     printed = run(f"--budget 88 --updates 2 {ONE_SEED}")
     assert len(re.findall(rf": worst {SCORE}, mean {SCORE}", printed)) == 7

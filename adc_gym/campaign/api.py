@@ -158,7 +158,7 @@ class Campaign:
             notes = insert_items(store, pool, reading.id_column, prices or {})
             if tests:
                 notes += insert_tests(store, tests, reading.id_column)
-            _check_learning(store)
+            notes += _check_learning(store)
         campaign = cls(folder, device=device)
         inputs = ", ".join(f"{name} ({kind})" for name, kind in setup.columns.items())
         classes = f" of {listed(setup.classes, 12)}" if setup.classes else ""
@@ -208,10 +208,9 @@ class Campaign:
             if new != old:
                 given = {name: value for name, value in changes.items() if value is not None}
                 store.record("changed training" if retrain else "changed settings", str(given))
-            if retrain or new.picker != old.picker:
-                _check_learning(store)
+            notes = _check_learning(store) if retrain or new.picker != old.picker else []
             check_budget(store)
-        return self._update_model(Receipt([])) if retrain or new.target != old.target else Receipt([])
+        return self._update_model(Receipt(notes)) if retrain or new.target != old.target else Receipt([])
 
     def next(
         self,
@@ -397,8 +396,8 @@ def _take_read_options(options: dict[str, Any], others: Sequence[str] = ()) -> R
     return ReadOptions(**{name: options.pop(name) for name in names if name in options})
 
 
-def _check_learning(store: Store) -> None:
+def _check_learning(store: Store) -> list[str]:
     """Try the model and the picker on two items now, and not when the first labels have been paid for."""
     from adc_gym.campaign.training import rehearse
 
-    rehearse(store)
+    return rehearse(store)

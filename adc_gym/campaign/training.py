@@ -30,6 +30,7 @@ from adc_gym.picking.arrays import pick
 from adc_gym.picking.candidates import apply_picker, get_picker
 from adc_gym.tasks.choosing import choose_model, choose_network
 from adc_gym.tasks.metrics import LEAST_ITEMS_FOR_SHARES, usual_metric
+from adc_gym.tasks.detection.known_classes import class_notes
 from adc_gym.tasks.options import TaskOptions
 from adc_gym.tasks.task import Task
 
@@ -193,8 +194,8 @@ def _decide_label_offset(store: Store) -> None:
             store.setup = replace(store.setup, label_offset=float(label_offset(np.array(labels, float))))
 
 
-def rehearse(store: Store) -> None:
-    """One update on two items with made-up labels, and one pick."""
+def rehearse(store: Store) -> list[str]:
+    """One update on two items with made-up labels, and one pick. Returns what there is to say about the model."""
     setup = store.setup
     objective_of(setup)
     if setup.model == "none":
@@ -202,7 +203,7 @@ def rehearse(store: Store) -> None:
             pick(setup.picker, 1, probabilities=np.eye(2), ids=np.arange(2))
         except InputError as error:
             raise InputError("with your own trainer, the picker can only use probabilities; margin does") from error
-        return
+        return []
     numbers = [1, 1]
     rows = np.arange(2)
     made_up = {"classification": setup.classes[:2], "multi-label": [setup.classes[:1], []], "regression": [0.0, 1.0]}
@@ -216,6 +217,7 @@ def rehearse(store: Store) -> None:
         check_savable(task, learner)
         candidates = candidates_of(learner, task.pool.take_inputs, rows)
         apply_picker(get_picker(setup.picker), candidates, 1, np.random.default_rng(0))
+    return class_notes(task.model, setup.classes)
 
 
 def stored_model(store: Store, device: str | None) -> TrainedModel | None:

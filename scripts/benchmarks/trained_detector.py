@@ -11,7 +11,6 @@ from torch import Tensor
 
 from adc_gym import load_task
 from adc_gym.data.boxes.box import CLASS, PADDING
-from adc_gym.experiments.pool_run import PoolEpisode
 from adc_gym.learners.base import Predictor
 from adc_gym.learners.neural.predictor import NetworkPredictor
 from adc_gym.learners.neural.runner import Runner
@@ -20,6 +19,7 @@ from adc_gym.tasks.detection import hugging_face
 from adc_gym.tasks.detection.scores import mean_average_precision
 from adc_gym.tasks.task import Task
 from scripts.shared.arguments import add_run_size, make_parser, names
+from scripts.shared.paper_detection import train_on_sample
 
 
 def only(labels: Tensor, wanted: Tensor) -> Tensor:
@@ -58,9 +58,8 @@ def main(argv: list[str] | None = None) -> None:
     renamed = [f"hidden {name}" if name in arguments.hide else name for name in task.classes]
     task = replace(task, model=hugging_face.architecture(arguments.model, renamed))
     for seed in range(arguments.seeds):
-        episode = PoolEpisode(task, {"budget": arguments.budget, "updates": arguments.updates}, arguments.budget, seed)
-        episode.buy(episode.start, episode.left)
-        print(f"After training, seed {seed}: {report(episode.fit(final=True), task, arguments.hide)}", flush=True)
+        _, learner = train_on_sample(task, arguments.budget, seed, updates=arguments.updates)
+        print(f"After training, seed {seed}: {report(learner, task, arguments.hide)}", flush=True)
 
 
 if __name__ == "__main__":

@@ -20,6 +20,7 @@ from adc_gym.errors import InputError, require_choice
 from adc_gym.tasks.assemble import check_splits, checked_prices, default_budget
 from adc_gym.tasks.choosing import own_model
 from adc_gym.tasks.detection import hugging_face, torchvision_models
+from adc_gym.tasks.detection.known_classes import class_notes
 from adc_gym.tasks.detection.objective import Detection
 from adc_gym.tasks.detection.splitting import pool_and_test
 from adc_gym.tasks.models import Architecture
@@ -179,7 +180,7 @@ def detection_task(
         sample_size=100,
         encoder=encoder,
         item_names=table.frame.index,
-        notes=(*notes, *hugging_face.class_notes(model, objective.classes)),
+        notes=(*notes, *class_notes(model, objective.classes)),
     )
 
 

@@ -20,12 +20,11 @@ from adc_gym.data.boxes.box import CLASS, CORNERS, SCORE
 from adc_gym.errors import InputError
 from adc_gym.tasks.detection.cells import surest_pairs
 from adc_gym.tasks.detection.detector import MOST_DETECTIONS, Detector, padded
-from adc_gym.tasks.detection.known_classes import describe_matches, match_classes
+from adc_gym.tasks.detection.known_classes import match_classes
 from adc_gym.tasks.detection.scores import learnt
 from adc_gym.tasks.models import Architecture
 from adc_gym.tasks.options import TaskOptions
 
-BUILDER = "hugging-face-detector"
 # Only our class layer trains at this rate. The network's own weights take the gentler one of thawed weights.
 TRAINING = {"update": "mixed", "learning_rate": 1e-3, "thaw_at": 1 / 3}
 FAMILIES = (
@@ -42,6 +41,7 @@ FAMILIES = (
 _NO_REMOTE_CODE = {"trust_remote_code": False, "attn_implementation": "eager"}
 
 _PRIOR = -4.0  # The logit that a new class starts from.
+_NEW_CLASS_PACE = 4  # A new class learns this much faster than a known one, which long steps would only disturb.
 _LEAST_SCORE = 0.02
 _DISTANCE_WEIGHT = 5
 _OVERLAP_WEIGHT = 2
@@ -71,15 +71,7 @@ def architecture(name: str, classes: Sequence[str]) -> Architecture:
         "mean": list(processor.image_mean) if processor.do_normalize else [0.0],
         "spread": list(processor.image_std) if processor.do_normalize else [1.0],
     }
-    return Architecture(BUILDER, arguments)
-
-
-def class_notes(model: object, classes: Sequence[str]) -> list[str]:
-    """Which classes were kept. Nothing for any other kind of model."""
-    if not isinstance(model, Architecture) or model.builder != BUILDER:
-        return []
-    known = {int(number): name for number, name in model.arguments["config"]["id2label"].items()}
-    return describe_matches(classes, known, model.arguments["matches"])
+    return Architecture("hugging-face-detector", arguments)
 
 
 class _Queries(NamedTuple):
@@ -154,10 +146,11 @@ class HuggingFaceDetector(Detector):
         logits = returned.logits.float()
         if logits.shape[2] > self.network.config.num_labels:  # A last class for "no object" marks a softmax.
             logits = log_odds(logits)
-        start = logits[..., self.known_numbers].where(self.is_known, _PRIOR)
         states = returned.last_hidden_state[:, -logits.shape[1] :]  # YOLOS has the image's patches before its queries.
+        change = self.class_layer(states)
+        logits = torch.where(self.is_known, logits[..., self.known_numbers] + change, _PRIOR + _NEW_CLASS_PACE * change)
         boxes = box_convert(returned.pred_boxes.float(), "cxcywh", "xyxy")
-        return _Queries(boxes, start + self.class_layer(states), states)
+        return _Queries(boxes, logits, states)
 
 
 def log_odds(logits: Tensor) -> Tensor:

@@ -1,6 +1,9 @@
 """Matching a task's classes by name with those that a pretrained detector knows."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
+
+from adc_gym.tasks.models import Architecture
 
 # Other names for COCO's classes: PASCAL VOC's, and common ones from other data sets.
 _SYNONYMS = {
@@ -48,11 +51,15 @@ def match_classes(classes: Sequence[str], known: Mapping[int, str]) -> list[int 
     return matches
 
 
-def describe_matches(classes: Sequence[str], known: Mapping[int, str], matches: Sequence[int | None]) -> list[str]:
-    """Lines that tell the user which classes were kept."""
+def class_notes(model: object, classes: Sequence[Any]) -> list[str]:
+    """Lines that tell the user which classes a Hugging Face detector keeps. There are none for any other model."""
+    arguments = model.arguments if isinstance(model, Architecture) else {}
+    if "matches" not in arguments:
+        return []
+    known = {int(number): name for number, name in arguments["config"]["id2label"].items()}
     kept = []
     new = []
-    for name, number in zip(classes, matches, strict=True):
+    for name, number in zip(classes, arguments["matches"], strict=True):
         if number is None:
             new.append(name)
         else:
