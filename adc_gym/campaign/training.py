@@ -29,8 +29,8 @@ from adc_gym.learners.training import Training, plan_training
 from adc_gym.picking.arrays import pick
 from adc_gym.picking.candidates import apply_picker, get_picker
 from adc_gym.tasks.choosing import choose_model, choose_network
-from adc_gym.tasks.metrics import LEAST_ITEMS_FOR_SHARES, usual_metric
 from adc_gym.tasks.detection.known_classes import class_notes
+from adc_gym.tasks.metrics import LEAST_ITEMS_FOR_SHARES, usual_metric
 from adc_gym.tasks.options import TaskOptions
 from adc_gym.tasks.task import Task
 
