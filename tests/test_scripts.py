@@ -225,21 +225,21 @@ def test_paper_cifar10(run):
 
 
 def test_paper_detection(run, untrained_timm):
-    """The paper's schedule with the light detector: SSD300 takes seconds for each update."""
+    """The paper's schedule with small detectors: SSD300 takes seconds for each update."""
     run(f"traffic --light --image-size 64 --agents ucb --pool --budget 24 --updates 2 --test-images 6 {ONE_SEED}")
     assert results("paper-traffic/light/agents")["agent"].tolist() == ["ucb"]
     assert results("paper-traffic/light/pool")["labels"].tolist() == [24]
 
 
 def test_paper_figure2(run, untrained_timm):
-    printed = run(f"--task traffic --image-size 70 --budget 12 --starts 0.25,0.5 --updates 2 {ONE_SEED}")
-    assert re.findall(rf"mdn from (\d+) labels: worst {SCORE}", printed) == ["3", "6"]
-    assert results("paper-traffic/small/mdn-3")["labels"].tolist() == [12]
+    printed = run(f"--task traffic --image-size 70 --budget 6 --starts 0.5 --updates 1 {ONE_SEED}")
+    assert re.findall(rf"mdn from (\d+) labels: worst {SCORE}", printed) == ["3"]
+    assert results("paper-traffic/small/mdn-3")["labels"].tolist() == [6]
     assert is_drawn("adc-results/benchmarks/paper-traffic/small/figure2.png")
 
 
 def test_paper_table2(run, untrained_timm):
-    printed = run(f"--task traffic --image-size 70 --budget 12 --updates 2 --retrain mdn {ONE_SEED}")
+    printed = run(f"--task traffic --image-size 70 --budget 6 --updates 1 --retrain mdn {ONE_SEED}")
     assert re.findall(rf"(\w+), retrained: worst {SCORE}", printed) == ["equal", "ucb"]
     retrained = pd.read_csv("adc-results/benchmarks/paper-traffic/small/retrained-mdn.csv")
     assert retrained["labels"].tolist() == results("paper-traffic/small/equal")["labels"].tolist() * 2

@@ -64,12 +64,13 @@ def architecture(name: str, classes: Sequence[str]) -> Architecture:
                 f"{name} is a {config.model_type} model; the detectors that work are {', '.join(FAMILIES)}"
             )
         processor = AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
+        mean, spread = (processor.image_mean, processor.image_std) if processor.do_normalize else (0.0, 1.0)
     arguments = {
         "name": name,
         "config": json.loads(config.to_json_string(use_diff=False)),
         "matches": match_classes(classes, config.id2label or {}),
-        "mean": list(processor.image_mean) if processor.do_normalize else [0.0],
-        "spread": list(processor.image_std) if processor.do_normalize else [1.0],
+        "mean": np.ravel(mean).tolist(),
+        "spread": np.ravel(spread).tolist(),
     }
     return Architecture("hugging-face-detector", arguments)
 
