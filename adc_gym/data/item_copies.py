@@ -10,6 +10,7 @@ import pandas as pd
 import torch
 import torch.nn.functional as F
 from PIL import Image
+from tqdm import tqdm
 
 from adc_gym.data.array_images import is_image
 from adc_gym.data.copies import MOST_COINCIDING_COLUMNS, Column, beyond_chance, by_part, equal_rows, group_sizes
@@ -25,6 +26,7 @@ _VALUES_AT_ONCE = 2**22
 _ALIKE_SHARE = 0.02  # In a sample of any real images a few look alike...
 _MOST_ALIKE = 16  # ...up to about this many.
 _DECODED_SIDE = 32
+_BAR_AFTER_SECONDS = 3.0
 
 
 class _Prints(NamedTuple):
@@ -76,7 +78,7 @@ def _columns(sides: Sequence[Split]) -> list[Column]:
     """Empty unless the items are the rows of narrow arrays, or few enough to be read into one."""
     if any(isinstance(side.inputs, ImageColumn) for side in sides):
         return []
-    shapes = {side.take_inputs(np.arange(1)).shape[1:] for side in sides}
+    shapes = {side.first_input().shape[1:] for side in sides}
     if len(shapes) > 1 or len(shape := shapes.pop()) != 1 or shape[0] > MOST_COINCIDING_COLUMNS:
         return []
     in_memory = all(isinstance(side.inputs, np.ndarray | torch.Tensor) for side in sides)
@@ -110,7 +112,9 @@ def _read(sides: Sequence[Split]) -> tuple[np.ndarray, np.ndarray | None]:
 
 def _of_files(images: ImageColumn, rows: np.ndarray) -> Iterator[_Prints]:
     shape = (THUMBNAIL_SIDE, THUMBNAIL_SIDE)
-    for row in rows.tolist():
+    for row in tqdm(
+        rows.tolist(), "Looking for copies", unit="image", delay=_BAR_AFTER_SECONDS, leave=False, disable=None
+    ):
         try:
             image = images.read(row, _DECODED_SIDE)
         except InputError:  # A damaged image is reported when it is needed. Until then noise stands in for it.
@@ -120,7 +124,7 @@ def _of_files(images: ImageColumn, rows: np.ndarray) -> Iterator[_Prints]:
 
 
 def _of_tensors(side: Split) -> Iterator[_Prints]:
-    size = max(_VALUES_AT_ONCE // side.take_inputs(np.arange(1)).numel(), 1)
+    size = max(_VALUES_AT_ONCE // side.first_input().numel(), 1)
     for start in range(0, len(side), size):
         items = as_tensor(side.inputs[side.ids[start : start + size]]).cpu()
         thumbnails = []

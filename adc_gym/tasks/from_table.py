@@ -12,13 +12,13 @@ from adc_gym.data.cells import to_codes, to_text
 from adc_gym.data.columns import KINDS, column_kinds, sampled_rows
 from adc_gym.data.copies import only_where, table_copies
 from adc_gym.data.default_backbones import default_backbone, with_backbone
-from adc_gym.data.encoders import ImageEncoder, TableEncoder, fit_encoder, typical_size
+from adc_gym.data.encoders import ImageEncoder, TableEncoder, fit_encoder
 from adc_gym.data.folders import read_folder, read_metadata
 from adc_gym.data.giveaways import without_restatements
-from adc_gym.data.images import ImageColumn, is_image_folder
+from adc_gym.data.images import ImageColumn, image_column, is_image_folder, typical_size
 from adc_gym.data.item_copies import item_copies
-from adc_gym.data.label_values import marked_unlabelled
-from adc_gym.data.roles import Roles, is_perceptual, sources_of, targets_of
+from adc_gym.data.label_values import IF_IT_IS_A_LABEL, marked_unlabelled, naming_guesses
+from adc_gym.data.roles import Roles, is_perceptual, joined_column, sources_of, targets_of
 from adc_gym.data.split import Split
 from adc_gym.data.tables import Data, Table, listed
 from adc_gym.data.totals import without_totals
@@ -74,7 +74,8 @@ def task_from_table(
     notes: list[str] = []
     main, has_class_folders = _read(data, roles, encoding, decimal, notes)
     tables = [main] if test_data is None else [main, _read(test_data, roles, encoding, decimal, notes)[0]]
-    tables = _labelled(tables, roles, "" if has_class_folders else missing_label, chosen.kind, notes)
+    with naming_guesses(notes):
+        tables = _labelled(tables, roles, "" if has_class_folders else missing_label, chosen.kind, notes)
     main = tables[0]
     sources = roles.sources if roles.named_sources or "source" in main.frame else [label]
     split = roles.split if split_column or roles.split in main.frame else None
@@ -82,7 +83,8 @@ def task_from_table(
     # Folders are named after classes, and a label that is named as the source can only be one.
     classes_only = label in roles.named_sources or has_class_folders
     kind = chosen.kind or ("classification" if classes_only else None)
-    targets, classes = targets_of(tables, label, kind, perceptual=is_perceptual(kinds))
+    with naming_guesses(notes):
+        targets, classes = targets_of(tables, label, kind, perceptual=is_perceptual(kinds))
     if classes is None and label in sources:
         raise InputError(f"regression needs --source-column, from {listed(main.frame.columns.drop(label))}")
     if targets.ndim > 1 and label in sources:
@@ -125,17 +127,18 @@ def task_from_table(
         names = [name for name in kinds if kinds[name] == column_kind]
         if names:
             described.append(f"{column_kind.capitalize()}: {listed(names)}")
-    task = assemble(
-        chosen,
-        pool,
-        test,
-        source_names,
-        classes,
-        encoded=encoded,
-        raw=raw,
-        item_names=main.frame.index,
-        notes=described + notes,
-    )
+    with naming_guesses(notes):
+        task = assemble(
+            chosen,
+            pool,
+            test,
+            source_names,
+            classes,
+            encoded=encoded,
+            raw=raw,
+            item_names=main.frame.index,
+            notes=described + notes,
+        )
     if not isinstance(encoder, ImageEncoder):
         return task
     width, height = typical_size(main.rows(pool.ids), encoder.column).astype(int).tolist()
@@ -152,8 +155,9 @@ def _separated(
 ) -> tuple[Split, Split]:
     """`sides` are the pool, from the first table, and perhaps test items, from the last."""
     parts = list(zip([tables[0], tables[-1]], sides, strict=False))
-    image = next((name for name, kind in kinds.items() if kind == "image"), None)
-    if image:
+    image_size = None
+    if image := image_column(kinds):
+        image_size = typical_size(tables[0], image).tolist()
         levels = ImageColumn(tables[0], image).find_levels()
         files: list[Any] = [ImageColumn(table, image, levels) for table, _ in parts]
         equal, copies = item_copies([replace(side, inputs=own) for side, own in zip(sides, files, strict=True)])
@@ -164,7 +168,7 @@ def _separated(
         codes, _ = to_codes(pd.concat([to_text(table.column(group_column).iloc[side.ids]) for table, side in parts]))
         groups = only_where(codes, codes >= 0)
         notes.append(f"Group: {group_column}")
-    return separated(options, sides, equal, copies, groups, notes)
+    return separated(options, sides, equal, copies, notes, groups=groups, image_size=image_size)
 
 
 def _encode(encoder: ImageEncoder | TableEncoder, tables: list[Table], device: str | None) -> Encoded:
@@ -185,10 +189,9 @@ def _read(data: Data, roles: Roles, encoding: str | None, decimal: str | None, n
 
 def _labelled(tables: list[Table], roles: Roles, mark: object, kind: str | None, notes: list[str]) -> list[Table]:
     """The tables without their rows that lack a label."""
-    columns = [table.column(roles.label) for table in tables]
     held_out = [roles.held_out_rows(tables[0]), *(np.ones(len(table), bool) for table in tables[1:])]
     marked = marked_unlabelled(
-        columns[0] if len(columns) == 1 else pd.concat(map(to_text, columns)),
+        joined_column(tables, roles.label),
         f"{tables[0].name}, column {roles.label!r}",
         held_out=np.concatenate(held_out),
         mark=mark,
@@ -196,6 +199,9 @@ def _labelled(tables: list[Table], roles: Roles, mark: object, kind: str | None,
     )
     kept = []
     for table, is_marked in zip(tables, np.split(marked, [len(tables[0])]), strict=False):
+        if is_marked.any() and mark != "":
+            value = str(table.column(roles.label).iloc[int(is_marked.argmax())])
+            notes.append(f"Taken as no label: {value!r}{IF_IT_IS_A_LABEL if mark is None else ''}")
         missing = is_marked | ~roles.labelled_rows(table)
         if missing.all():
             raise InputError(f"{table.name} has no labels in column {roles.label!r}")
@@ -204,8 +210,5 @@ def _labelled(tables: list[Table], roles: Roles, mark: object, kind: str | None,
             notes.append(
                 f"Left out for want of a label: {missing.sum()} of the rows of {table.name}, first row {first}"
             )
-        if is_marked.any():
-            value = str(table.column(roles.label).iloc[int(is_marked.argmax())])
-            notes.append(f"Taken as no label: {value!r}; if it is one, pass --missing-label ''")
         kept.append(table.rows(~missing) if missing.any() else table)
     return kept

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from adc_gym import load_task, task_from_table
-from adc_gym.data.vision import data_root
+from adc_gym.data.locations import data_root
 from adc_gym.tasks.models import Architecture, image_model
 from adc_gym.tasks.task import Task
 from scripts.shared.box_sets import BOX_SETS

@@ -18,8 +18,8 @@ from adc_gym.campaign.io.identify import identify, resaved_rows
 from adc_gym.campaign.io.read_pool import Pool
 from adc_gym.campaign.items import encode_rows
 from adc_gym.campaign.labels import SKIP
-from adc_gym.campaign.rows import ItemRow, PartRow
 from adc_gym.campaign.store import Store
+from adc_gym.campaign.store.rows import ItemRow, PartRow
 from adc_gym.data.cells import natural_order, to_days, to_numbers
 from adc_gym.data.images import ImageColumn
 from adc_gym.data.roles import check_source_count
@@ -91,14 +91,17 @@ def _insert_new(store: Store, pool: Pool, id_column: str | None, *, are_tests: b
     ids, digests = identify(store, pool, cells, parsed, id_column, part)
     _insert_part(store, part, pool.table.folder, cells, parsed, blobs)
 
-    earlier = store.digests_by_id()
-    if earlier and not pool.is_folder:
-        for row, id in resaved_rows(store, pool, cells, parsed, id_column, ids, digests).items():
+    if store.num_items and not pool.is_folder:
+        resaved = resaved_rows(store, pool, cells, parsed, id_column, ids, digests)
+        items = store.items(resaved.values(), images=False)
+        for row, id, digest in zip(resaved, items["id"], items["digest"], strict=True):
             ids[row] = id
-            digests[row] = earlier[id]
+            digests[row] = digest
+    earlier = store.digests_by_id(ids)
     changed = {id for id, digest in zip(ids, digests, strict=True) if earlier.get(id, digest) != digest}
     if are_tests and id_column:  # A test file often counts its rows from 1 again.
         ids = [f"test-{id}" if id in changed else id for id in ids]
+        earlier = store.digests_by_id(ids)
     else:
         _refuse_changed(store, pool, sorted(changed))
     new = np.flatnonzero([id not in earlier for id in ids])
@@ -163,7 +166,7 @@ def _cells(pool: Pool, image: str | None) -> tuple[pd.DataFrame, list[bytes | No
     plain = [name for name, column in frame.items() if name != image and not _is_nested(column)]
     cells = frame[plain].astype("string[pyarrow]").fillna("")
     if image:
-        images = ImageColumn(pool.table, image)
+        images = ImageColumn(pool.table, image, pool.setup.encoder.get("levels"))
         images.check_files()
         for row in range(len(images)):
             source = images.source(row)
