@@ -81,7 +81,9 @@ SECTIONS = {
         Entry(adc_gym.Context, shows_call=False),
         Entry(View, "collected bought_inputs upcoming embedder", shows_call=False),
         Entry(adc_gym.pick),
-        Entry(Candidates, "probabilities confidences uncertainties samples features labelled_features", shows_call=False),
+        Entry(
+            Candidates, "probabilities confidences uncertainties samples features labelled_features", shows_call=False
+        ),
         Entry(adc_gym.Rambo),
         Entry(adc_gym.Learner, "learn predict features prepare state_dict load_state_dict", shows_call=False),
         Entry(adc_gym.UpdateRule),
