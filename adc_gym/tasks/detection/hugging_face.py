@@ -38,7 +38,7 @@ FAMILIES = (
     "yolos",
 )
 # A configuration could otherwise name an attention kernel to download.
-_NO_REMOTE_CODE = {"trust_remote_code": False, "attn_implementation": "eager"}
+_NO_REMOTE_CODE: dict[str, Any] = {"trust_remote_code": False, "attn_implementation": "eager"}
 
 _PRIOR = -4.0  # The logit that a new class starts from.
 _NEW_CLASS_PACE = 4  # A new class learns this much faster than a known one, which long steps would only disturb.

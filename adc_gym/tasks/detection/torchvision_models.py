@@ -93,7 +93,7 @@ def _loss_per_image(model: Any, targets: list[Any], outputs: dict[str, Tensor], 
     return {"images": torch.stack(losses)}
 
 
-def named(name: str, num_classes: int, image_size: int) -> Detector:
+def named(name: str, num_classes: int, image_size: int) -> TorchvisionDetector:
     """SSD has a fixed input size; the others work at ours."""
     sizes = {} if name.startswith("ssd") else {"min_size": image_size, "max_size": image_size}
     model = get_model(
