@@ -17,7 +17,7 @@ import pandas as pd
 
 import adc_gym
 from scripts.shared import commands
-from scripts.speed.campaign import fill_in, labels_of, make_pool
+from scripts.shared.made_up_pool import fill_in, labels_of, make_pool
 
 NUM_SOURCES = 2
 LIBRARIES = ["pandas, torch", "pandas, torch, sklearn.tree"]  # What picking and training cannot do without.
