@@ -10,6 +10,7 @@ from adc_gym.data.encoders import TableEncoder
 from adc_gym.data.split import shuffle_by_source
 
 _CANDIDATES_PER_PICK = 32
+_CANDIDATES_PER_PICK_AHEAD = 16  # Picks that are made together share their candidates.
 _LEAST_CANDIDATES = 128
 _SEEN_PER_LABEL = 8
 _LEAST_SEEN = 1000  # Per source.
@@ -62,11 +63,19 @@ class Arrivals(Stateful):
         return np.concatenate([order[:count] for order in self._orders])
 
     def pick(
-        self, source: int, places: np.ndarray, choose: Choose, rng: np.random.Generator, *, window: int, probes: bool
+        self,
+        source: int,
+        places: np.ndarray,
+        choose: Choose,
+        rng: np.random.Generator,
+        *,
+        window: int,
+        probes: bool,
+        num_ahead: int,
     ) -> None:
         """Fill the next `places` with `choose(candidates, count)` from a sample of the source's first `window` items.
 
-        The window moves on only when half of it is sold.
+        The window moves on only when half of it is sold. The last `num_ahead` places are for later purchases.
         """
         order = self._orders[source]
         end = max(window, places[0] + max(window // 2, 2 * len(places)))
@@ -74,7 +83,8 @@ class Arrivals(Stateful):
         if probes:
             places = places[~is_probe(places)]
             open_places = open_places[~is_probe(open_places)]
-        num_offered = min(shortlist_size(len(places)), len(open_places))
+        num_wanted = max(shortlist_size(len(places) - num_ahead), _CANDIDATES_PER_PICK_AHEAD * len(places))
+        num_offered = min(num_wanted, len(open_places))
         offered = open_places[rng.choice(len(open_places), num_offered, replace=False)]
         picked = offered[choose(order[offered], len(places))]
         picked_items = order[picked]

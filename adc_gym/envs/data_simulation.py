@@ -164,9 +164,15 @@ class DataSimulation(Simulation):
             return
         num_purchases = max(math.ceil(self._expected_sales(source) / amount), 1)
         count = min(num_purchases * amount, self.arrivals.size(source) - num_sold)
-        places = num_sold + np.arange(count)
-        probes = self.settings.needs_probes
-        self.arrivals.pick(source, places, self._choose, self._picker_rng, window=self._window, probes=probes)
+        self.arrivals.pick(
+            source,
+            num_sold + np.arange(count),
+            self._choose,
+            self._picker_rng,
+            window=self._window,
+            probes=self.settings.needs_probes,
+            num_ahead=count - amount,
+        )
         self._num_picked[source] = num_sold + count
 
     def _expected_sales(self, source: int) -> float:

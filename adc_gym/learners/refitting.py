@@ -9,7 +9,7 @@ from torch import Tensor
 
 from adc_gym.learners.base import Learner
 
-_GROWTH_BETWEEN_FITS = 1.25  # So all the fits of an episode cost a few times its last one.
+_GROWTH_BETWEEN_FITS = 1.4  # So all the fits of an episode cost a few times its last one.
 _MOST_FITS = 25  # While labels are few they grow fast, and a fit has a fixed cost too.
 _PROGRESS = ("num_fitted", "_updates_passed", "_fitted_at")
 
