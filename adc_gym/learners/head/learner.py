@@ -9,7 +9,7 @@ from torch import Tensor
 
 from adc_gym.core.devices import CPU, bfloat16_is_faster
 from adc_gym.data.encoders import Layout, TableEncoder
-from adc_gym.learners.head.head import Head
+from adc_gym.learners.head.head import PREDICTION_CHUNK_SIZE, Head
 from adc_gym.learners.head.label_sets import fit_link, linked_logits
 from adc_gym.learners.head.products import scatter_matrix
 from adc_gym.learners.refitting import RefittingLearner
@@ -20,6 +20,7 @@ _MOST_POOL_ITEMS = 20_000
 _MOST_POOL_VALUES = 2**25
 _ITEMS_FOR_SHARES = 2000
 _ROWS_AT_ONCE = 256
+_WIDEST_IN_FULL_CHUNKS = 4096
 _LEAST_EMBEDDING = 256  # Columns. Wider tables that are strongly correlated are taken for an encoder's features...
 _WIDEST_TABLE = 1024  # ...and any above this, since a table's kernel costs the square of its width.
 _LARGEST_SCORE = 20  # In standard deviations, so that one wild value cannot swamp a distance.
@@ -84,6 +85,12 @@ class HeadLearner(RefittingLearner):
             return None, self.features(inputs)
         outputs, features = self._head.predict_with_features(self._rows(inputs), bfloat16=self._may_round)
         return self._finished(outputs).to(self.device), features.to(self.device)
+
+    def chunk_size(self, item_shape: torch.Size) -> int:
+        """More than a network takes, since the head divides its work further and each call has a fixed cost."""
+        if item_shape.numel() > _WIDEST_IN_FULL_CHUNKS:
+            return super().chunk_size(item_shape)
+        return PREDICTION_CHUNK_SIZE
 
     def leave_one_out(self) -> Tensor | None:
         return self._finished(self._head.leave_one_out()) if self.num_fitted == len(self.collection) else None

@@ -10,7 +10,7 @@ from torch import Tensor
 
 ROW_MULTIPLE = 128
 MOST_PADDED_ROWS = 4096  # A longer matrix is the pool, whose shape stays the same.
-LEAST_SIZE = 96  # Of each of the three dimensions.
+LEAST_SIZE = 48  # Of each of the three dimensions.
 _USES_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
