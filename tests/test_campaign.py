@@ -152,7 +152,7 @@ def test_more_items_sources_and_classes(campaign):
     before = campaign.items()["item_id"].tolist()
     assert "Added 0 items" in str(campaign.extend(pool()[::-1]))
     campaign.extend(pool(50, ["new"], seed=1).assign(lane="middle", length="1,5"), decimal=",")
-    campaign.set(classes=["tram"])
+    campaign.set(classes=["tram"], metric="accuracy")
     batch = campaign.next(40)
     assert campaign.items()["item_id"][:600].tolist() == before and batch.counts["new"] >= 10
     assert campaign.add(batch.items.assign(label="tram")).training_error is None
@@ -325,3 +325,8 @@ def test_an_error_that_follows_from_a_guessed_mark_says_how_to_undo_the_guess(ad
     pd.DataFrame({"x": np.arange(60) % 7, "source": "only", "label": labels}).to_csv("pool.csv", index=False)
     code, _, error = adc(command, "--data pool.csv", options)
     assert code == 2 and "'null'; if it is one, pass --missing-label ''" in error
+
+
+def test_a_misspelt_setting_is_named(campaign):
+    with pytest.raises(InputError, match="unknown setting 'buget'"):
+        campaign.set(buget=500)
