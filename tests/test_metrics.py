@@ -92,5 +92,6 @@ def test_the_agent_works_on_the_chosen_metric(rng):
     inputs = inputs + rng.normal(size=inputs.shape)
     for metric, harder in [("f1:0", 0), ("f1:2", 1)]:
         task = task_from_arrays(inputs, labels, sources, metric=metric)
-        counts = finish(task, "default", budget=200, purchase_size=10).episodes.ledger.counts[0]
+        runs = [finish(task, "default", seed, budget=200, purchase_size=10) for seed in range(3)]
+        counts = sum(run.episodes.ledger.counts[0] for run in runs)  # So few labels now and then mislead one run.
         assert counts[harder] > 1.2 * counts[1 - harder]
