@@ -19,6 +19,7 @@ from helpers import write_images
 from matplotlib.figure import Figure
 from PIL import Image
 from script_files import write_data_sets
+from tiny_models import save_detector
 from vqa_files import write_vqa
 
 import adc_gym
@@ -187,6 +188,12 @@ def test_a_scene_is_the_kind_whose_objects_cover_most():
     ]
 
 
+def test_benchmarks_trained_detector(run, tmp_path):
+    folder = save_detector(tmp_path / "detector", "Detr", ["cat", "person"])
+    printed = run(f"--model {folder} --hide cat --image-size 64 --budget 4 --updates 2")
+    assert len(re.findall(rf"worst source {SCORE}, mean {SCORE}; cat {SCORE}, the other classes {SCORE}", printed)) == 2
+
+
 def test_benchmarks_headline_plot(run):
     rows = [
         {"task": "pacs", "method": method, "budget": budget, "seed": seed, "worst": budget / 300 + seed / 50}
@@ -202,7 +209,7 @@ def test_benchmarks_headline_plot(run):
 def test_benchmarks_pickers_in_sources(run):
     printed = run(f"--budget 6 --updates 3 --agents equal,optimistic {ONE_SEED}")
     tried = re.findall(rf"validation, ([\w-]+): {SCORE}", printed)
-    assert set(tried) == set(builtin_names("picker")) - {"box-entropy"}
+    assert set(tried) == set(builtin_names("picker")) - {"box-entropy", "mdn"}
     assert results("pickers/best")["picker"].item() in tried
 
 
@@ -235,10 +242,24 @@ def test_paper_cifar10(run):
 
 
 def test_paper_detection(run, untrained_timm):
-    """The paper's schedule with the light detector: SSD300 takes seconds for each update."""
+    """The paper's schedule with small detectors: SSD300 takes seconds for each update."""
     run(f"traffic --light --image-size 64 --agents ucb --pool --budget 24 --updates 2 --test-images 6 {ONE_SEED}")
     assert results("paper-traffic/light/agents")["agent"].tolist() == ["ucb"]
     assert results("paper-traffic/light/pool")["labels"].tolist() == [24]
+
+
+def test_paper_figure2(run, untrained_timm):
+    printed = run(f"--task traffic --image-size 70 --budget 6 --starts 0.5 --updates 1 {ONE_SEED}")
+    assert re.findall(rf"mdn from (\d+) labels: worst {SCORE}", printed) == ["3"]
+    assert results("paper-traffic/small/mdn-3")["labels"].tolist() == [6]
+    assert is_drawn("adc-results/benchmarks/paper-traffic/small/figure2.png")
+
+
+def test_paper_table2(run, untrained_timm):
+    printed = run(f"--task traffic --image-size 70 --budget 6 --updates 1 --retrain mdn {ONE_SEED}")
+    assert re.findall(rf"(\w+), retrained: worst {SCORE}", printed) == ["equal", "ucb"]
+    retrained = pd.read_csv("adc-results/benchmarks/paper-traffic/small/retrained-mdn.csv")
+    assert retrained["labels"].tolist() == results("paper-traffic/small/equal")["labels"].tolist() * 2
 
 
 def test_paper_figure1(run):

@@ -62,7 +62,7 @@ def start(
         if tests:
             notes += insert_tests(store, tests, reading.id_column)
         with naming_guesses(pool.notes):
-            rehearse(store)
+            notes += rehearse(store)
     return [_heading(setup), *_encoder_notes(setup), *shrinking_notes(pool), *notes]
 
 

@@ -11,6 +11,8 @@ from adc_gym.errors import InputError, require_count
 from adc_gym.picking.candidates import Picker, apply_picker, get_picker
 from adc_gym.tasks.multi_label import closest_call
 
+_AXES = {"samples": ["samples", "items", "classes"], "uncertainties": ["kinds", "items", "detections"]}
+_UNBOUNDED = ("features", "uncertainties")
 _LARGEST_PROBABILITY = 1.001  # It allows for rounding.
 
 
@@ -20,6 +22,7 @@ def pick(
     *,
     probabilities: Any = None,
     confidences: Any = None,
+    uncertainties: Any = None,
     samples: Any = None,
     features: Any = None,
     labelled: Any = None,
@@ -35,6 +38,7 @@ def pick(
         count: How many to pick. Fewer come back if fewer are unlabelled.
         probabilities: Shape (n, classes).
         confidences: The score of each detection, padded with 0, shape (n, detections).
+        uncertainties: Each kind of uncertainty of those detections, shape (kinds, n, detections).
         samples: Probabilities under several dropout masks, shape (samples, n, classes).
         features: Shape (n, d).
         labelled: The ids of the items already labelled, or a mask of them.
@@ -43,6 +47,7 @@ def pick(
     """
     require_count("count", count, least=0)
     given = {"probabilities": probabilities, "confidences": confidences, "samples": samples, "features": features}
+    given["uncertainties"] = uncertainties
     arrays = {name: _checked(name, values) for name, values in given.items() if values is not None}
     if multi_label and "probabilities" in arrays:
         arrays["probabilities"] = closest_call(arrays["probabilities"])
@@ -80,9 +85,9 @@ def _checked(name: str, values: Any) -> Tensor:
         tensor = values.detach().float()
     else:
         tensor = torch.from_numpy(np.require(values, np.float32, ["C", "W"]))
-    if tensor.ndim != (3 if name == "samples" else 2):
-        shape = "(samples, items, classes)" if name == "samples" else "(items, columns)"
-        raise InputError(f"{name} need the shape {shape}, not {tuple(tensor.shape)}")
+    axes = _AXES.get(name, ["items", "columns"])
+    if tensor.ndim != len(axes):
+        raise InputError(f"{name} need the shape ({', '.join(axes)}), not {tuple(tensor.shape)}")
     if not tensor.numel():
         return tensor
     low, high = tensor.aminmax()
@@ -90,7 +95,7 @@ def _checked(name: str, values: Any) -> Tensor:
         raise InputError(f"{name} hold a value that is not a finite number")
     is_out_of_range = low < 0 or high > _LARGEST_PROBABILITY
     lacks_classes = tensor.shape[-1] < 2 and name != "confidences"
-    if name != "features" and (is_out_of_range or lacks_classes):
+    if name not in _UNBOUNDED and (is_out_of_range or lacks_classes):
         raise InputError(f"{name} must lie in [0, 1] with a column per class; apply softmax to logits")
     return tensor
 
@@ -120,6 +125,12 @@ class _Arrays:
 
     def confidences(self) -> Tensor:
         return self._rows("confidences", ~self._labelled)
+
+    def uncertainties(self) -> Tensor:
+        uncertainties = self._rows("uncertainties", ~self._labelled)
+        if not len(uncertainties) or uncertainties.shape[1:] != self.confidences().shape:
+            raise InputError("uncertainties need the shape of the confidences for each kind")
+        return uncertainties
 
     @property
     def has_boxes(self) -> bool:

@@ -19,7 +19,8 @@ from adc_gym.data.tables import Table, listed
 from adc_gym.errors import InputError, require_choice
 from adc_gym.tasks.assemble import check_splits, checked_prices, default_budget
 from adc_gym.tasks.choosing import own_model
-from adc_gym.tasks.detection import torchvision_models
+from adc_gym.tasks.detection import hugging_face, torchvision_models
+from adc_gym.tasks.detection.known_classes import class_notes
 from adc_gym.tasks.detection.objective import Detection
 from adc_gym.tasks.detection.splitting import pool_and_test
 from adc_gym.tasks.models import Architecture
@@ -28,7 +29,9 @@ from adc_gym.tasks.task import Encoded, ModelFactory, StandIn, Task
 
 DEFAULT_DETECTOR = "dinov2"
 PIXEL_DETECTOR = "light"  # It stands in for the default wherever pixels are needed.
-PATCH_DETECTORS = {DEFAULT_DETECTOR: "patch-detector"}  # Each name's builder. These take a `PatchEncoder`'s maps.
+MIXTURE_SSD = "mdn-ssd300"
+# Each name's builder. These take a `PatchEncoder`'s maps.
+PATCH_DETECTORS = {DEFAULT_DETECTOR: "patch-detector", "mdn": "mixture-patches"}
 
 _DEFAULTS = {"batch_size": 8, "least_updates": 300, "subset_size": 16}
 # A head on cached maps is cheap enough to look at candidates, and to go on training long after the last purchase.
@@ -159,10 +162,10 @@ def detection_task(
     check_splits(pool, test, source_names)
     prices = checked_prices(options.prices, source_names)
     model, defaults = detector(
-        replace(options, model=options.model or PIXEL_DETECTOR), len(objective.classes), encoder.height
+        replace(options, model=options.model or PIXEL_DETECTOR), objective.classes, encoder.height
     )
     paper_options = replace(options, model=options.model or "ssd300_vgg16")
-    paper_model, paper_defaults = detector(paper_options, len(objective.classes), encoder.height)
+    paper_model, paper_defaults = detector(paper_options, objective.classes, encoder.height)
     return Task(
         options.name or "data",
         tuple(source_names),
@@ -177,7 +180,7 @@ def detection_task(
         sample_size=100,
         encoder=encoder,
         item_names=table.frame.index,
-        notes=tuple(notes),
+        notes=(*notes, *class_notes(model, objective.classes)),
     )
 
 
@@ -199,7 +202,7 @@ def with_patches(task: Task, options: TaskOptions, tables: tuple[Table, Table], 
         paper = {name: value for name, value in task.paper.items() if name not in _NEED_PIXELS}
         return replace(on_patches, paper=paper)
     stand_in = StandIn(task.model, Encoded(task.encoder, task.pool.inputs, task.test.inputs), task.defaults)
-    model, defaults = detector(replace(options, model=name), len(task.objective.classes), encoder.height)
+    model, defaults = detector(replace(options, model=name), task.objective.classes, encoder.height)
     return replace(on_patches, model=model, defaults=defaults, stand_in=stand_in)
 
 
@@ -210,8 +213,11 @@ def encoder_for(model: Any, image_size: int | None) -> ImageEncoder:
     return pixels
 
 
-def detector(options: TaskOptions, num_classes: int, image_size: int) -> tuple[ModelFactory, dict[str, Any]]:
+def detector(options: TaskOptions, classes: Sequence[Any], image_size: int) -> tuple[ModelFactory, dict[str, Any]]:
     """The model, and the settings that suit it. Pretrained weights would not survive the default rule's long steps."""
+    if hugging_face.is_named_by(options):
+        return hugging_face.architecture(options.model, classes), _DEFAULTS | hugging_face.TRAINING
+    num_classes = len(classes)
     if isinstance(options.model, str) and options.model in PATCH_DETECTORS:
         return Architecture(PATCH_DETECTORS[options.model], {"num_classes": num_classes}), dict(_PATCH_DEFAULTS)
     defaults: dict[str, Any] = dict(_DEFAULTS)
@@ -220,8 +226,9 @@ def detector(options: TaskOptions, num_classes: int, image_size: int) -> tuple[M
     defaults |= {"least_updates": 1000, "update": "mixed", "learning_rate": 3e-4}
     if options.has_own_model:
         return replace(own_model(options.model, {"num_classes": num_classes + 1}, 0), wrapper="own-detector"), defaults
-    require_choice(
-        "detector", options.model, [*PATCH_DETECTORS, PIXEL_DETECTOR, *torchvision_models.NAMES, "module:attribute"]
-    )
+    if options.model == MIXTURE_SSD:
+        return Architecture("mixture-ssd300", {"num_classes": num_classes}), defaults | {"thaw_at": 1 / 3}
+    names = [*PATCH_DETECTORS, PIXEL_DETECTOR, MIXTURE_SSD, *torchvision_models.NAMES]
+    require_choice("detector", options.model, [*names, "owner/name", "module:attribute"])
     arguments = {"name": options.model, "num_classes": num_classes, "image_size": image_size}
     return Architecture("named-detector", arguments), defaults | {"thaw_at": 1 / 3}
