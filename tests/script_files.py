@@ -5,7 +5,7 @@ import struct
 
 import numpy as np
 import pandas as pd
-from box_files import write
+from box_files import voc, write
 from PIL import Image
 
 NUM_CLASSES = 10
@@ -58,16 +58,26 @@ def write_tables(root, rng):
 
 
 def write_traffic(folder, rng):
-    """Frames of one video per camera, each with a bright square."""
+    """Frames of two videos per camera, each with a bright square."""
     (folder / "images").mkdir(parents=True)
     write(folder / "classes.txt", "car")
-    for video in ("1", "10", "test"):
-        for frame in range(10):
+    for video in ("1", "2", "10", "11", "test", "test2"):
+        for frame in range(8):
             left, top = rng.integers(0, 40, size=2)
             pixels = rng.integers(40, size=(64, 64, 3), dtype=np.uint8)
             pixels[top : top + 24, left : left + 24] = 255
             Image.fromarray(pixels).save(folder / f"images/{video}_mp4-{frame}.png")
             write(folder / f"labels/{video}_mp4-{frame}.txt", f"0 {(left + 12) / 64} {(top + 12) / 64} 0.375 0.375")
+
+
+def write_voc(folder):
+    """Two images of each source in either split."""
+    for split in ("train", "val"):
+        stems = [f"{split}{index}" for index in range(8)]
+        write(folder / f"ImageSets/Main/{split}.txt", "\n".join(stems))
+        for stem, name in zip(stems, ["cat", "car", "cow", "person"] * 2, strict=True):
+            write(folder / f"JPEGImages/{stem}.jpg", None)
+            write(folder / f"Annotations/{stem}.xml", voc([(name, 1, 1, 9, 9)]))
 
 
 def write_data_sets(root):
@@ -77,3 +87,4 @@ def write_data_sets(root):
     write_cifar(root / "cifar10", rng)
     write_tables(root, rng)
     write_traffic(root / "traffic", rng)
+    write_voc(root / "VOCdevkit/VOC2012")

@@ -117,10 +117,10 @@ class Campaign:
         with transaction(self.folder, write=True) as store:
             if images is not None:
                 image_folders.relocate(store, Path(images).expanduser())
-            is_outdated = change_settings(store, changes, self._device)
+            is_outdated, notes = change_settings(store, changes, self._device)
             set_prices(store, prices or {})
             check_budget(store)
-        return self._update_model(Receipt([])) if is_outdated else Receipt([])
+        return self._update_model(Receipt(notes)) if is_outdated else Receipt([])
 
     def next(
         self,

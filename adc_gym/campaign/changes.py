@@ -13,8 +13,11 @@ _SAMPLE_PER_SOURCE = 100
 _OF_TRAINING = ("classes", "model", "metric", "updates")
 
 
-def change_settings(store: Store, changes: Mapping[str, Any], device: str | None) -> bool:
-    """`changes` are the keywords of `with_changes`. Returns whether the model or the estimates are outdated now."""
+def change_settings(store: Store, changes: Mapping[str, Any], device: str | None) -> tuple[bool, list[str]]:
+    """`changes` are the keywords of `with_changes`.
+
+    Returns whether the model or the estimates are outdated now, and what to tell the user.
+    """
     for name in changes:
         require_choice("setting", name, configuration.SETTINGS)
     given = {name: value for name, value in changes.items() if value is not None}
@@ -37,8 +40,9 @@ def change_settings(store: Store, changes: Mapping[str, Any], device: str | None
     outdates_model = any(getattr(old, name) != getattr(new, name) for name in _OF_TRAINING)
     if new != old:
         store.record("changed training" if outdates_model else "changed settings", str(given))
+    notes = []
     if outdates_model or new.picker != old.picker:
         from adc_gym.campaign.training import rehearse
 
-        rehearse(store)
-    return outdates_model or outdates_estimates
+        notes = rehearse(store)
+    return outdates_model or outdates_estimates, notes

@@ -31,6 +31,7 @@ from adc_gym.learners.training import Training, plan_training
 from adc_gym.picking.arrays import pick
 from adc_gym.picking.candidates import apply_picker, get_picker
 from adc_gym.tasks.choosing import choose_model, choose_network
+from adc_gym.tasks.detection.known_classes import class_notes
 from adc_gym.tasks.metrics import LEAST_ITEMS_FOR_SHARES, usual_metric
 from adc_gym.tasks.models import ClosedForm
 from adc_gym.tasks.options import TaskOptions
@@ -52,9 +53,10 @@ def make_task(setup: Setup, items: Items, labels: Sequence[Any], device: str | N
     objective = objective_of(setup)
     defaults: dict[str, Any] = {}
     if setup.kind == "detection":
-        from adc_gym.tasks.detection.build import detector  # torchvision takes a second to import.
+        from adc_gym.tasks.detection.build import PIXEL_DETECTOR, detector  # torchvision takes a second to import.
 
-        model, defaults = detector(options, len(setup.classes), encoder.height)
+        options = TaskOptions(model=setup.model or PIXEL_DETECTOR)  # A campaign of format 1 has no name for it.
+        model, defaults = detector(options, setup.classes, encoder.height)
     elif setup.model is None:
         model = choose_network(options, split, encoder, objective.classes)
     else:
@@ -92,7 +94,7 @@ class TrainingJob:
         """`num_more` labels are about to be asked for."""
         numbers, labels = labelled(store)
         setup = store.setup
-        sample = [] if setup.kind == "detection" else at_hand(store, store.first_items(pool_window(store, num_more)))
+        sample = at_hand(store, store.first_items(pool_window(store, num_more)))
         doubted = dict(zip(*read_log(store).evidence.doubted_items(), strict=True))
         trust = np.array([doubted.get(number, 1.0) for number in numbers])
         with PrivateRandomness(setup.seed).active():
@@ -202,8 +204,11 @@ def _decide_label_offset(store: Store) -> None:
             store.setup = replace(store.setup, label_offset=float(label_offset(np.array(labels, float))))
 
 
-def rehearse(store: Store) -> None:
-    """Try the model and the picker on two items now, and not when the first labels have been paid for."""
+def rehearse(store: Store) -> list[str]:
+    """Try the model and the picker on two items now, and not when the first labels have been paid for.
+
+    Returns what there is to tell the user about the model.
+    """
     setup = store.setup
     objective_of(setup)
     if setup.model == "none":
@@ -211,7 +216,7 @@ def rehearse(store: Store) -> None:
             pick(setup.picker, 1, probabilities=np.eye(2), ids=np.arange(2))
         except InputError as error:
             raise InputError("with your own trainer, the picker can only use probabilities; margin does") from error
-        return
+        return []
     numbers = [1, 1]
     rows = np.arange(2)
     made_up = {"classification": setup.classes[:2], "multi-label": [setup.classes[:1], []], "regression": [0.0, 1.0]}
@@ -225,6 +230,7 @@ def rehearse(store: Store) -> None:
         check_savable(task, learner)
         candidates = candidates_of(learner, task.pool.take_inputs, rows)
         apply_picker(get_picker(setup.picker), candidates, 1, np.random.default_rng(0))
+    return class_notes(task.model, setup.classes)
 
 
 def stored_model(store: Store, device: str | None) -> TrainedModel | None:

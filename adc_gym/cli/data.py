@@ -32,6 +32,7 @@ _DATA: dict[str, dict[str, Any]] = {
     "source_table": {"help": "for the same: a table of image and source"},
     "split_column": {"help": "holds train or test (default: split, if present)"},
     "group_column": {"help": "rows that share a value of it, such as a patient, stay on one side of the split"},
+    "group_pattern": {"help": "the same for detection: a regular expression that finds the video in a file's name"},
     "missing_label": {"help": "the label that means none, as in --missing-label=-1 (default: guessed)"},
     "test_data": {"help": "a second file or folder to test on"},
     "test_share": {"type": float, "help": "held out per source without a split (default: 0.2, up to a limit)"},
@@ -47,17 +48,8 @@ _DATA: dict[str, dict[str, Any]] = {
     "encoding": {"help": "of text files (default: utf-8)"},
     "decimal": {"help": "'.' or ',', where a number such as 1,234 could be read both ways"},
 }
-_FOR_BOXES = ("source_pattern", "source_table")
-_FOR_TABLES = (
-    "label_column",
-    "source_column",
-    "split_column",
-    "group_column",
-    "missing_label",
-    "columns",
-    "encoding",
-    "decimal",
-)
+_FOR_BOXES = ("source_pattern", "source_table", "group_pattern")
+_FOR_TABLES = ("label_column", "source_column", "split_column", "missing_label", "columns", "encoding", "decimal")
 
 
 def add_task_options(parser: argparse.ArgumentParser) -> None:
@@ -116,7 +108,7 @@ def _own_task(data: str, device: str | None, given: dict[str, Any], changes: dic
         refuse([name for name in given if name in _FOR_TABLES], "is for tables; see docs/detection.md")
         from adc_gym.tasks.detection.build import task_from_boxes
 
-        return task_from_boxes(boxes, **changes, **given)
+        return task_from_boxes(boxes, device=device, **changes, **given)
     refuse([name for name in given if name in _FOR_BOXES], f"is for detection, and {data} has no boxes")
     return task_from_table(data, device=device, **changes, **given)
 

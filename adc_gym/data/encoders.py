@@ -11,7 +11,7 @@ from typing import Any, get_args
 import numpy as np
 import pandas as pd
 
-from adc_gym.data.image_encoders import ArrayEncoder, ImageEncoder, Pixels, shrinking, square_images
+from adc_gym.data.image_encoders import ArrayEncoder, ImageEncoder, PatchEncoder, Pixels, shrinking, square_images
 from adc_gym.data.images import image_column, is_image_cell, is_image_folder, list_images, typical_size
 from adc_gym.data.layout import Layout
 from adc_gym.data.questions import QuestionEncoder
@@ -30,6 +30,7 @@ __all__ = [
     "Encoder",
     "ImageEncoder",
     "Layout",
+    "PatchEncoder",
     "Pixels",
     "TableEncoder",
     "as_table",
@@ -42,7 +43,7 @@ __all__ = [
     "typical_size",
 ]
 
-ColumnEncoder = ImageEncoder | TableEncoder | QuestionEncoder
+ColumnEncoder = ImageEncoder | PatchEncoder | TableEncoder | QuestionEncoder
 Encoder = ColumnEncoder | ArrayEncoder | ScalingEncoder
 
 

@@ -13,6 +13,7 @@ from adc_gym.data.feature_rows import FeatureRows, feature_width
 from adc_gym.data.image_backbones import ImageBackbone, NameBackbone
 from adc_gym.data.images import LARGEST_SMALL_SIDE, ImageColumn, typical_size
 from adc_gym.data.layout import Layout
+from adc_gym.data.patches import PatchRows
 from adc_gym.data.split import Rows
 from adc_gym.data.tables import Table
 from adc_gym.errors import require_count
@@ -62,6 +63,17 @@ class ImageEncoder:
         None unless the backbone is an image-text model and the names say something.
         """
         return _image_name_features(self.backbone, class_names, device)
+
+
+@dataclass(frozen=True)
+class PatchEncoder(ImageEncoder):
+    """For detection. Gives the maps of `adc_gym.data.patches`, of images stretched to a square."""
+
+    def encode(self, table: Table, device: str | None) -> Rows:
+        assert self.backbone is not None
+        images = ImageColumn(table, self.column)
+        images.check_files()
+        return PatchRows(images, self.backbone, self.height, device)
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from adc_gym.envs.settings import Settings, open_ledger
 from adc_gym.envs.simulation import Simulation
 from adc_gym.errors import InputError
 from adc_gym.estimates.estimators import Estimator
-from adc_gym.estimates.pool import PoolEstimator
+from adc_gym.estimates.pool import DetectionEstimator, PoolEstimator
 from adc_gym.learners.base import Recipe
 from adc_gym.learners.reading import candidates_of, source_scores
 from adc_gym.learners.trainer import brief_updates, learner_class, start_learner, trial
@@ -27,6 +27,7 @@ from adc_gym.tasks.task import Task
 
 _MOST_REWARD_ITEMS = 100
 _ITEMS_PER_REWARD_ITEM = 5
+_IMAGES_DETECTED_PER_PICK = 16
 
 
 class DataSimulation(Simulation):
@@ -124,7 +125,8 @@ class DataSimulation(Simulation):
     def make_estimator(self) -> Estimator:
         pool = self.learner.recipe.pool
         if self.settings.estimator == "pool" and pool is not None:
-            return PoolEstimator(pool, np.random.default_rng(self.estimator_seed))
+            estimator = DetectionEstimator if self._task.objective.kind == "detection" else PoolEstimator
+            return estimator(pool, np.random.default_rng(self.estimator_seed))
         return super().make_estimator()
 
     def _warm_up(self, recipe: Recipe, amounts: np.ndarray, seed: int) -> None:
@@ -164,9 +166,15 @@ class DataSimulation(Simulation):
             return
         num_purchases = max(math.ceil(self._expected_sales(source) / amount), 1)
         count = min(num_purchases * amount, self.arrivals.size(source) - num_sold)
-        places = num_sold + np.arange(count)
-        probes = self.settings.needs_probes
-        self.arrivals.pick(source, places, self._choose, self._picker_rng, window=self._window, probes=probes)
+        self.arrivals.pick(
+            source,
+            num_sold + np.arange(count),
+            self._choose,
+            self._picker_rng,
+            window=self._window,
+            probes=self.settings.needs_probes,
+            num_ahead=count - amount,
+        )
         self._num_picked[source] = num_sold + count
 
     def _expected_sales(self, source: int) -> float:
@@ -178,6 +186,8 @@ class DataSimulation(Simulation):
         return num_coming * self._num_sold(source) / max(num_collected, 1)
 
     def _choose(self, items: np.ndarray, count: int) -> np.ndarray:
+        if self._task.objective.kind == "detection":  # They come in random order.
+            items = items[: _IMAGES_DETECTED_PER_PICK * count]
         candidates = candidates_of(self.learner, self._task.pool.take_inputs, items)
         return apply_picker(self._picker, candidates, count, self._picker_rng)
 

@@ -137,10 +137,14 @@ class TableNet(nn.Module):
 _BUILDERS = {
     "answerer": "adc_gym.tasks.vqa.answerer:Answerer",
     "cnn": "adc_gym.tasks.models:cnn",
+    "hugging-face-detector": "adc_gym.tasks.detection.hugging_face:HuggingFaceDetector",
     "light-detector": "adc_gym.tasks.detection.light:LightDetector",
     "linear": "torch.nn:Linear",
+    "mixture-patches": "adc_gym.tasks.detection.mixture_patches:MixturePatches",
+    "mixture-ssd300": "adc_gym.tasks.detection.mixture_ssd:ssd300",
     "named-detector": "adc_gym.tasks.detection.torchvision_models:named",
     "own-detector": "adc_gym.tasks.detection.torchvision_models:TorchvisionDetector",
+    "patch-detector": "adc_gym.tasks.detection.patch_head:PatchDetector",
     "projected-linear": "adc_gym.tasks.linear:ProjectedLinear",
     "table": "adc_gym.tasks.models:TableNet",
 }
@@ -148,6 +152,9 @@ _DESCRIPTIONS = {
     "answerer": "adapters",
     "light-detector": "light head on a pretrained MobileNetV3",
     "linear": "linear",
+    "mixture-patches": "mixture head on cached features",
+    "mixture-ssd300": "SSD300 with a mixture head",
+    "patch-detector": "small head on cached features",
     "projected-linear": "linear on principal components",
 }
 IMAGE_MODELS: dict[str, dict[str, Any]] = {

@@ -4,29 +4,35 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
-from adc_gym import load_task, task_from_boxes, task_from_table
+from adc_gym import load_task, task_from_table
 from adc_gym.data.locations import data_root
 from adc_gym.tasks.models import Architecture, image_model
 from adc_gym.tasks.task import Task
+from scripts.shared.box_sets import BOX_SETS
 
 DIGIT_DOMAINS = "digit_domains.parquet"
-# The traffic set's videos, grouped by their names alone.
-CAMERAS = {"1-8": range(1, 9), "10-16": range(10, 17), "test": ["test", "test2", "test3"]}
 TUNING_SEEDS = [100, 101]
 VALIDATION_SHARE = 0.3
 MOST_VALIDATION_ITEMS = 1000  # Per source.
 
 
-def load(name: str, data_dir: Path | None, *, validation: bool = False, image_size: int | None = None) -> Task:
+def load(
+    name: str,
+    data_dir: Path | None,
+    *,
+    validation: bool = False,
+    image_size: int | None = None,
+    model: str | None = None,
+) -> Task:
     """A task by name.
 
     Args:
         validation: Test on a part of the pool instead, for tuning without touching the test split.
         image_size: For the detection tasks.
+        model: Likewise.
     """
-    task = _read(name, data_root(data_dir), image_size)
+    task = _read(name, data_root(data_dir), image_size, model)
     if validation:
         task = for_tuning(task)
     if name == "noisy-digits":
@@ -49,7 +55,7 @@ def plain(task: Task) -> Task:
     return replace(task, model=model, defaults=defaults | {"augment": "auto-mirror"})
 
 
-def _read(name: str, root: Path, image_size: int | None) -> Task:
+def _read(name: str, root: Path, image_size: int | None, model: str | None) -> Task:
     if name == "cifar10" and (root / "cifar10/train.parquet").exists():
         return task_from_table(root / "cifar10/train.parquet", test_data=root / "cifar10/test.parquet")
     if name in ("digit-domains", "noisy-digits"):
@@ -68,11 +74,9 @@ def _read(name: str, root: Path, image_size: int | None) -> Task:
         return task_from_table(root / "abalone.csv", label_column="rings", source_column="sex")
     if name == "sentences":
         return task_from_table(root / "sentiment_sentences.csv", source_column="domain")
-    if name == "traffic":
-        rows = [(f"{video}_mp4", camera) for camera, videos in CAMERAS.items() for video in videos]
-        table = pd.DataFrame(rows, columns=["image", "source"])
-        return task_from_boxes(root / "traffic", source_pattern="^[^-]+", source_table=table, image_size=image_size)
-    return load_task(name, root, image_size=image_size)
+    if name in BOX_SETS:
+        return BOX_SETS[name](root, image_size, model)
+    return load_task(name, root, image_size=image_size, model=model)
 
 
 def _with_noise(task: Task, source: str) -> Task:

@@ -1,6 +1,5 @@
 """Tasks from images with boxes."""
 
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,22 +8,34 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from adc_gym.data.boxes.box import BoxRows
-from adc_gym.data.boxes.copies import first_copies
+from adc_gym.data.boxes.box import Box, BoxRows
 from adc_gym.data.boxes.folder import Annotated, labelled_rows, read_boxes
-from adc_gym.data.boxes.sources import image_sources
+from adc_gym.data.boxes.sources import image_groups, image_sources
 from adc_gym.data.cells import to_codes
-from adc_gym.data.encoders import ImageEncoder, square_images
+from adc_gym.data.encoders import ImageEncoder, PatchEncoder, square_images
+from adc_gym.data.patches import DINOV2
 from adc_gym.data.split import Split
 from adc_gym.data.tables import Table, listed
 from adc_gym.errors import InputError, require_choice
-from adc_gym.tasks.assemble import check_splits, checked_prices, default_budget, split_by_column
+from adc_gym.tasks.assemble import check_splits, checked_prices, default_budget
 from adc_gym.tasks.choosing import own_model
-from adc_gym.tasks.detection import torchvision_models
+from adc_gym.tasks.detection import hugging_face, torchvision_models
+from adc_gym.tasks.detection.known_classes import class_notes
 from adc_gym.tasks.detection.objective import Detection
+from adc_gym.tasks.detection.splitting import pool_and_test
 from adc_gym.tasks.models import Architecture
 from adc_gym.tasks.options import TaskOptions
-from adc_gym.tasks.task import ModelFactory, Task
+from adc_gym.tasks.task import Encoded, ModelFactory, StandIn, Task
+
+DEFAULT_DETECTOR = "dinov2"
+PIXEL_DETECTOR = "light"  # It stands in for the default wherever pixels are needed.
+MIXTURE_SSD = "mdn-ssd300"
+# Each name's builder. These take a `PatchEncoder`'s maps.
+PATCH_DETECTORS = {DEFAULT_DETECTOR: "patch-detector", "mdn": "mixture-patches"}
+
+_DEFAULTS = {"batch_size": 8, "least_updates": 300, "subset_size": 16}
+# A head on cached maps is cheap enough to look at candidates, and to go on training long after the last purchase.
+_PATCH_DEFAULTS = _DEFAULTS | {"least_updates": 800, "stretch": 2, "least_purchase": 8, "picker": "diverse"}
 
 # The paper's schedule for its cameras (Appendix B.2). The rate, the batch and the estimate are our choices.
 CAMERA_SCHEDULE = {
@@ -39,6 +50,7 @@ CAMERA_SCHEDULE = {
     "refresh_every": 25,
     "subset_size": 32,
 }
+_NEED_PIXELS = ("thaw_at", "thawed_slowdown", "augment")
 
 
 def task_from_boxes(
@@ -46,8 +58,11 @@ def task_from_boxes(
     *,
     source_pattern: str | None = None,
     source_table: str | Path | pd.DataFrame | None = None,
+    group_pattern: str | None = None,
+    group_column: str | None = None,
     test_data: str | Path | None = None,
     image_size: int | None = None,
+    device: str | None = None,
     **options: Any,
 ) -> Task:
     """A detection task from a COCO, YOLO or VOC export. docs/detection.md has the rules.
@@ -55,66 +70,71 @@ def task_from_boxes(
     Args:
         source_pattern: A regular expression that finds the source in a file's name. By default it is the folder.
         source_table: A table of `image` and `source`.
+        group_pattern: One that finds an image's group, such as its video. A group stays on one side of the split.
+        group_column: In its place, the column of `source_table` that holds the group.
         test_data: A second export to test on.
         image_size: The side of the square that images are stretched to.
+        device: Where the default detector's frozen backbone runs.
         **options: `name`, `model`, `prices` and `test_share`; see `TaskOptions`.
     """
-    exports = [
-        each if isinstance(each, Annotated) else read_boxes(each, required=True) for each in (data, test_data) if each
-    ]
-    parts = [each for each in exports if each]
-    parts[1:] = [_with_names(each, parts[0].classes) for each in parts[1:]]
-    options.setdefault("name", parts[0].table.folder.absolute().name)
+    exports = [data if isinstance(data, Annotated) else _read(data)]
+    if test_data is not None:
+        exports.append(_with_names(_read(test_data), exports[0].classes))
+    options.setdefault("name", exports[0].table.folder.absolute().name)
     chosen = TaskOptions(**options)
     if chosen.loss or chosen.score or chosen.metric:
         raise InputError("a detector brings its own loss, and is scored by mAP@50")
-    notes, tables, boxes = [f"Format: {parts[0].format}"], [], []
-    for part in parts:
-        rows, remarks = labelled_rows(part)
-        if not any(part.boxes[row] for row in np.flatnonzero(rows)):
-            raise InputError(f"{part.table.name} has no boxes in COCO, YOLO or VOC form; was the export empty?")
-        notes += part.notes + remarks
-        tables.append(part.table.rows(rows))
-        boxes.append([part.boxes[row] or [] for row in np.flatnonzero(rows)])
-    classes = tuple(dict.fromkeys(name for part in parts for name in part.classes))
-    named = [image_sources(list(table.frame.index), source_pattern, source_table, table.folder) for table in tables]
-    codes, names = to_codes(pd.Series([name for own in named for name in own]))
-    if len(names) == 1:
+    notes = [f"Format: {exports[0].format}"]
+    labelled = [_labelled(export, notes) for export in exports]
+    tables = [table for table, _ in labelled]
+    classes = tuple(dict.fromkeys(name for export in exports for name in export.classes))
+
+    sources, source_names = _codes(
+        [image_sources(list(table.frame.index), source_pattern, source_table, table.folder) for table in tables]
+    )
+    if len(source_names) == 1:
         notes.append("There is one source; name several with --source-pattern or --source-table")
+    groups = None
+    if group_pattern is not None or group_column is not None:
+        naming = (group_pattern, group_column, source_pattern, source_table)
+        groups, group_names = _codes([image_groups(list(table.frame.index), *naming) for table in tables])
+        notes.append(f"Groups: {len(group_names)} ({listed(group_names, 3)})")
 
     encoder = square_images(image_size)
-    splits = [
-        Split(encoder.encode(table, None), BoxRows(own, classes), np.arange(len(table)), sources)
-        for table, own, sources in zip(tables, boxes, np.split(codes, [len(tables[0])]), strict=False)
+    items = [
+        Split(encoder.encode(table, None), BoxRows(boxes, classes), np.arange(len(table)), own_sources)
+        for (table, boxes), own_sources in zip(labelled, sources, strict=True)
     ]
-    pool, test = split_by_column(tables[0], "split", splits[0], notes)
-    if test_data is not None:
-        files = [[os.path.realpath(table.folder / path) for path in table.frame.index] for table in tables]
-        pool, test = pool.subset(~pd.Index(files[0]).isin(files[1])[pool.ids]), splits[1]
-    elif not len(pool):  # The only subset happens to be called val or test.
-        pool, test = test, pool
-    if len(test):
-        chosen.refuse_test_share()
-    else:
-        pool, test = _hold_out(chosen, pool, tables[0], notes)
-    if len(test) and not any(boxes[-1][id] for id in test.ids):
+    pool, test = pool_and_test(chosen, tables, items, groups, notes)
+    _, test_boxes = labelled[-1]
+    if len(test) and not any(test_boxes[id] for id in test.ids):
         raise InputError(f"none of the {len(test)} test images has a box, so they cannot measure a detector")
-    return detection_task(
-        chosen, tables[0], pool, test, names, Detection(classes=classes), encoder, CAMERA_SCHEDULE, notes
-    )
+    objective = Detection(classes=classes)
+    task = detection_task(chosen, tables[0], pool, test, source_names, objective, encoder, CAMERA_SCHEDULE, notes)
+    return with_patches(task, chosen, (tables[0], tables[-1]), device)
 
 
-def _hold_out(options: TaskOptions, items: Split, table: Table, notes: list[str]) -> tuple[Split, Split]:
-    """Copies of an image go to the side of the first, so that no test image is for sale under another name."""
-    firsts = first_copies([table.folder / path for path in table.frame.index[items.ids]])
-    is_first = firsts == np.arange(len(items))
-    _, test = options.hold_out(items.subset(is_first))
-    if not is_first.all():
-        if not len(test):
-            raise InputError(f"the images of each source in {table.name} are copies of one, so none can be held out")
-        notes.append(f"Kept on the same side of the split as their original: {(~is_first).sum()} copies of images")
-    is_held = np.isin(items.ids[firsts], test.ids)
-    return items.subset(~is_held), items.subset(is_held)
+def _read(path: str | Path) -> Annotated:
+    export = read_boxes(path, required=True)
+    assert export is not None
+    return export
+
+
+def _labelled(export: Annotated, notes: list[str]) -> tuple[Table, list[list[Box]]]:
+    """The images that have a label, and the boxes of each."""
+    is_labelled, remarks = labelled_rows(export)
+    boxes = [export.boxes[row] or [] for row in np.flatnonzero(is_labelled)]
+    if not any(boxes):
+        raise InputError(f"{export.table.name} has no boxes in COCO, YOLO or VOC form; was the export empty?")
+    notes += export.notes + remarks
+    return export.table.rows(is_labelled), boxes
+
+
+def _codes(names_by_export: Sequence[Sequence[str]]) -> tuple[list[np.ndarray], list[str]]:
+    """Each export's names as codes that all exports share, and the name of each code."""
+    codes, names = to_codes(pd.Series([name for own in names_by_export for name in own]))
+    ends = np.cumsum([len(own) for own in names_by_export])
+    return np.split(codes, ends[:-1]), names
 
 
 def _with_names(test: Annotated, classes: list[str]) -> Annotated:
@@ -138,11 +158,14 @@ def detection_task(
     paper: Mapping[str, Any],
     notes: Sequence[str],
 ) -> Task:
+    """The task on pixels. Pass it through `with_patches`."""
     check_splits(pool, test, source_names)
     prices = checked_prices(options.prices, source_names)
-    model, defaults = detector(options, len(objective.classes), encoder.height)
+    model, defaults = detector(
+        replace(options, model=options.model or PIXEL_DETECTOR), objective.classes, encoder.height
+    )
     paper_options = replace(options, model=options.model or "ssd300_vgg16")
-    paper_model, paper_defaults = detector(paper_options, len(objective.classes), encoder.height)
+    paper_model, paper_defaults = detector(paper_options, objective.classes, encoder.height)
     return Task(
         options.name or "data",
         tuple(source_names),
@@ -157,18 +180,55 @@ def detection_task(
         sample_size=100,
         encoder=encoder,
         item_names=table.frame.index,
-        notes=tuple(notes),
+        notes=(*notes, *class_notes(model, objective.classes)),
     )
 
 
-def detector(options: TaskOptions, num_classes: int, image_size: int) -> tuple[ModelFactory, dict[str, Any]]:
+def with_patches(task: Task, options: TaskOptions, tables: tuple[Table, Table], device: str | None) -> Task:
+    """The task on cached maps, unless the user has named a detector that reads pixels.
+
+    Args:
+        tables: Those of the pool and of the test images.
+    """
+    assert isinstance(task.encoder, ImageEncoder)
+    name = DEFAULT_DETECTOR if options.model is None else options.model
+    encoder = encoder_for(name, task.encoder.height)
+    if not isinstance(encoder, PatchEncoder):
+        return task
+    pool_inputs = encoder.encode(tables[0], device)
+    test_inputs = pool_inputs if tables[1] is tables[0] else encoder.encode(tables[1], device)
+    on_patches = task.encoded_as(Encoded(encoder, pool_inputs, test_inputs))
+    if options.model is not None:
+        paper = {name: value for name, value in task.paper.items() if name not in _NEED_PIXELS}
+        return replace(on_patches, paper=paper)
+    stand_in = StandIn(task.model, Encoded(task.encoder, task.pool.inputs, task.test.inputs), task.defaults)
+    model, defaults = detector(replace(options, model=name), task.objective.classes, encoder.height)
+    return replace(on_patches, model=model, defaults=defaults, stand_in=stand_in)
+
+
+def encoder_for(model: Any, image_size: int | None) -> ImageEncoder:
+    pixels = square_images(image_size)
+    if isinstance(model, str) and model in PATCH_DETECTORS:
+        return PatchEncoder(pixels.column, pixels.height, pixels.width, DINOV2)
+    return pixels
+
+
+def detector(options: TaskOptions, classes: Sequence[Any], image_size: int) -> tuple[ModelFactory, dict[str, Any]]:
     """The model, and the settings that suit it. Pretrained weights would not survive the default rule's long steps."""
-    defaults: dict[str, Any] = {"batch_size": 8, "least_updates": 300, "subset_size": 16}
-    if options.model in (None, "light"):
+    if hugging_face.is_named_by(options):
+        return hugging_face.architecture(options.model, classes), _DEFAULTS | hugging_face.TRAINING
+    num_classes = len(classes)
+    if isinstance(options.model, str) and options.model in PATCH_DETECTORS:
+        return Architecture(PATCH_DETECTORS[options.model], {"num_classes": num_classes}), dict(_PATCH_DEFAULTS)
+    defaults: dict[str, Any] = dict(_DEFAULTS)
+    if options.model == PIXEL_DETECTOR:
         return Architecture("light-detector", {"num_classes": num_classes}), defaults
     defaults |= {"least_updates": 1000, "update": "mixed", "learning_rate": 3e-4}
     if options.has_own_model:
         return replace(own_model(options.model, {"num_classes": num_classes + 1}, 0), wrapper="own-detector"), defaults
-    require_choice("detector", options.model, ["light", *torchvision_models.NAMES, "module:attribute"])
+    if options.model == MIXTURE_SSD:
+        return Architecture("mixture-ssd300", {"num_classes": num_classes}), defaults | {"thaw_at": 1 / 3}
+    names = [*PATCH_DETECTORS, PIXEL_DETECTOR, MIXTURE_SSD, *torchvision_models.NAMES]
+    require_choice("detector", options.model, [*names, "owner/name", "module:attribute"])
     arguments = {"name": options.model, "num_classes": num_classes, "image_size": image_size}
     return Architecture("named-detector", arguments), defaults | {"thaw_at": 1 / 3}

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Self
 
+import torch
 from torch import Tensor, nn
 from torchvision.ops import FrozenBatchNorm2d
 
@@ -10,9 +11,6 @@ from adc_gym.data.backbones import loading
 from adc_gym.data.boxes.box import CLASS, CORNERS, NUM_COLUMNS, PADDING, SCORE
 
 MOST_DETECTIONS = 100
-# ImageNet's mean and standard deviation per channel, which the backbones were trained with.
-MEAN = (0.485, 0.456, 0.406)
-SPREAD = (0.229, 0.224, 0.225)
 _LAYERS = nn.Conv2d | nn.BatchNorm2d | FrozenBatchNorm2d
 
 
@@ -66,6 +64,7 @@ def _layers(model: nn.Module) -> list:
     return [module for module in model.modules() if isinstance(module, _LAYERS)]
 
 
+@torch.no_grad()
 def padded(found: Sequence[Tensor]) -> Tensor:
     """Each image's rows of (left, top, right, bottom, class, score) as one tensor."""
     outputs = found[0].new_zeros((len(found), MOST_DETECTIONS, NUM_COLUMNS))
