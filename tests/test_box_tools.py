@@ -245,7 +245,8 @@ def test_a_rotated_image_has_one_size_everywhere(tmp_path, name, mode):
     """Pillow gives a TIFF's upright size from version 11."""
     write_turned(tmp_path / name, mode)
     assert upright_size(tmp_path / name) == (WIDTH, HEIGHT)
-    read = square_images(64).encode(read_boxes(tmp_path, required=True).table, None).images.read(0)
+    table = read_boxes(tmp_path, required=True).table
+    read = square_images(table, 64).encode(table, None).images.read(0)
     export_boxes([LabelledImage(tmp_path / name, name, "all", "train", [])], CLASSES, tmp_path / "out", "yolo")
     with Image.open(tmp_path / "out/images/train" / name) as exported:
         assert not exported.getexif().get(0x0112)

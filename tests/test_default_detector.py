@@ -65,6 +65,23 @@ def test_each_image_is_encoded_once_and_a_saved_model_takes_pixels(folder, encod
     assert direct.shape == outputs[:1].shape
 
 
+def test_images_of_12_bits_are_as_bright_as_those_of_8(folder, tmp_path):
+    def first_inputs(model):
+        return adc_gym.task_from_boxes(folder, image_size=64, model=model).pool.take_inputs(np.arange(1))
+
+    files = sorted(folder.glob("images/*/*"))
+    for file in files:
+        Image.open(file).convert("L").save(file)
+    expected = {model: first_inputs(model) for model in ("light", None)}
+    for file in files:
+        Image.fromarray((np.array(Image.open(file)) / 255 * 4095).round().astype(np.uint16)).save(file)
+    assert all(first_inputs(model).equal(inputs) for model, inputs in expected.items())
+
+    campaign = adc_gym.Campaign.init(tmp_path / "c", folder, budget=30, model="none", image_size=64)
+    with transaction(campaign.folder) as store:
+        assert store.setup.encoder["levels"] == [0, 4095]
+
+
 @pytest.mark.parametrize("asked", [{"thaw_at": 0.5}, {"augment": "mirror"}, {"protocol": "paper"}])
 def test_settings_that_need_pixels_get_a_detector_that_reads_them(folder, asked):
     task, settings = configure(adc_gym.task_from_boxes(folder, image_size=64), **asked)

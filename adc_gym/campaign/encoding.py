@@ -42,7 +42,7 @@ def with_encoder(pool: Pool, image_size: int | None) -> Pool:
     elif setup.encoder:
         encoder = setup.encoder
     elif setup.kind == "detection":
-        encoder = encoder_to_json(square_images(image_size))
+        encoder = encoder_to_json(square_images(pool.table, image_size))
     else:
         encoder = encoder_to_json(fit_encoder(pool.table, rows, setup.columns, image_size, None))
     return replace(pool, setup=replace(setup, encoder=encoder))
@@ -77,16 +77,16 @@ def shrinking_notes(pool: Pool) -> list[str]:
 
 def for_model(setup: Setup, table: Table, image_size: int | None, device: str | None) -> Setup:
     """With the pretrained encoder that its model takes, if any. `table` has some of the items."""
+    encoder: Any = encoder_from_json(setup.encoder)
     if setup.kind == "detection":
         from adc_gym.tasks.detection.build import encoder_for
 
-        return replace(setup, encoder=encoder_to_json(encoder_for(setup.model, setup.encoder["height"])))
+        return replace(setup, encoder=encoder_to_json(encoder_for(setup.model, encoder)))
     options = TaskOptions(model=setup.model)
     backbone = None
     if setup.model not in (None, "none") and options.takes_features:
         backbone = options.backbone or default_backbone(table, np.arange(len(table)), setup.columns, image_size, device)
     if backbone and not is_perceptual(setup.columns):
         raise InputError(f"the pretrained model {setup.model!r} needs a text or an image column")
-    encoder: Any = encoder_from_json(setup.encoder)
     encoder = with_backbone(encoder, backbone, with_characters=backbone is not None and options.estimator is None)
     return replace(setup, encoder=encoder_to_json(encoder))

@@ -63,7 +63,7 @@ class ImageBackbone(Backbone):
         return choose_dtype(self.model, self.device)
 
     def content(self, items: ImageColumn, row: int) -> bytes:
-        return image_content(items, row) + (repr(list(items.levels)).encode() if items.levels else b"")
+        return image_content(items, row)
 
     def load(self) -> Network:
         load = load_image_text if self.reads_names else load_timm
@@ -100,6 +100,11 @@ class NameBackbone(Backbone):
 
 
 def image_content(images: ImageColumn, row: int) -> bytes:
+    """All that an image's features depend on, besides the model."""
+    return _stored_bytes(images, row) + (repr(list(images.levels)).encode() if images.levels else b"")
+
+
+def _stored_bytes(images: ImageColumn, row: int) -> bytes:
     """An image's encoded bytes, or its pixels if the table holds it decoded."""
     source = images.source(row)
     if isinstance(source, io.BytesIO):

@@ -71,7 +71,7 @@ class PatchEncoder(ImageEncoder):
 
     def encode(self, table: Table, device: str | None) -> Rows:
         assert self.backbone is not None
-        images = ImageColumn(table, self.column)
+        images = ImageColumn(table, self.column, self.levels)
         images.check_files()
         return PatchRows(images, self.backbone, self.height, device)
 
@@ -133,8 +133,8 @@ def shrinking(size: Sequence[int] | None, encoder: object) -> list[str]:
     return []
 
 
-def square_images(size: int | None) -> ImageEncoder:
+def square_images(pool: Table, size: int | None) -> ImageEncoder:
     """For detection."""
     side = _DETECTION_SIDE if size is None else size
     require_count("image_size", side, least=_LEAST_DETECTION_SIDE)
-    return ImageEncoder("image", side, side)
+    return ImageEncoder("image", side, side, levels=ImageColumn(pool, "image").find_levels())

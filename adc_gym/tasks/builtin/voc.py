@@ -53,7 +53,7 @@ def make(
     sources = np.array([source_of(each) for each in boxes])
     labelled, _ = labelled_rows(data)
     rows = labelled & (sources >= 0)
-    encoder = square_images(image_size)
+    encoder = square_images(data.table, image_size)
     notes = list(data.notes)
     items = Split(encoder.encode(data.table, None), BoxRows(boxes, CLASSES), np.flatnonzero(rows), sources[rows])
     pool, test = split_by_column(data.table.rows(rows), "split", items, notes)

@@ -100,7 +100,7 @@ def task_from_boxes(
         groups, group_names = _codes([image_groups(list(table.frame.index), *naming) for table in tables])
         notes.append(f"Groups: {len(group_names)} ({listed(group_names, 3)})")
 
-    encoder = square_images(image_size)
+    encoder = square_images(tables[0], image_size)
     items = [
         Split(encoder.encode(table, None), BoxRows(boxes, classes), np.arange(len(table)), own_sources)
         for (table, boxes), own_sources in zip(labelled, sources, strict=True)
@@ -192,7 +192,7 @@ def with_patches(task: Task, options: TaskOptions, tables: tuple[Table, Table], 
     """
     assert isinstance(task.encoder, ImageEncoder)
     name = DEFAULT_DETECTOR if options.model is None else options.model
-    encoder = encoder_for(name, task.encoder.height)
+    encoder = encoder_for(name, task.encoder)
     if not isinstance(encoder, PatchEncoder):
         return task
     pool_inputs = encoder.encode(tables[0], device)
@@ -206,11 +206,11 @@ def with_patches(task: Task, options: TaskOptions, tables: tuple[Table, Table], 
     return replace(on_patches, model=model, defaults=defaults, stand_in=stand_in)
 
 
-def encoder_for(model: Any, image_size: int | None) -> ImageEncoder:
-    pixels = square_images(image_size)
+def encoder_for(model: Any, images: ImageEncoder) -> ImageEncoder:
+    """It reads images at the size and in the shades that `images` does."""
     if isinstance(model, str) and model in PATCH_DETECTORS:
-        return PatchEncoder(pixels.column, pixels.height, pixels.width, DINOV2)
-    return pixels
+        return PatchEncoder(images.column, images.height, images.width, DINOV2, images.levels)
+    return ImageEncoder(images.column, images.height, images.width, None, images.levels)
 
 
 def detector(options: TaskOptions, classes: Sequence[Any], image_size: int) -> tuple[ModelFactory, dict[str, Any]]:

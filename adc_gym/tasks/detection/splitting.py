@@ -61,6 +61,6 @@ def _hold_out(
     options: TaskOptions, table: Table, items: Split, groups: Sequence[np.ndarray] | None, notes: list[str]
 ) -> tuple[Split, Split]:
     """Near copies may be parted: all frames of a fixed camera look alike, and what differs is what is detected."""
-    files: Any = ImageColumn(table, "image")
+    files: Any = ImageColumn(table, "image", ImageColumn(table, "image").find_levels())
     equal, _ = item_copies([replace(items, inputs=files, labels=np.zeros(len(table), np.int64))])
     return separated(options, [items], equal, equal, notes, groups=groups[0][items.ids] if groups else None)
