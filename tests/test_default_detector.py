@@ -65,6 +65,15 @@ def test_each_image_is_encoded_once_and_a_saved_model_takes_pixels(folder, encod
     assert direct.shape == outputs[:1].shape
 
 
+def test_photographs_with_boxes_have_the_limit_on_test_photographs(folder, monkeypatch):
+    monkeypatch.setattr("adc_gym.tasks.options._TEST_PHOTOGRAPHS", 2)
+    monkeypatch.setattr("adc_gym.tasks.options._LEAST_TEST_PHOTOGRAPHS", 1)
+    for file in folder.glob("images/*/*"):
+        Image.open(file).resize((80, 80)).save(file)
+    assert len(adc_gym.task_from_boxes(folder).test) == 2
+    assert len(adc_gym.task_from_boxes(folder, test_share=0.2).test) == 4
+
+
 def test_images_of_12_bits_are_as_bright_as_those_of_8(folder, tmp_path):
     def first_inputs(model):
         return adc_gym.task_from_boxes(folder, image_size=64, model=model).pool.take_inputs(np.arange(1))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from adc_gym.data.images import ImageColumn
+from adc_gym.data.images import ImageColumn, large_size
 from adc_gym.data.item_copies import item_copies
 from adc_gym.data.split import Split
 from adc_gym.data.tables import Table
@@ -63,4 +63,5 @@ def _hold_out(
     """Near copies may be parted: all frames of a fixed camera look alike, and what differs is what is detected."""
     files: Any = ImageColumn(table, "image", ImageColumn(table, "image").find_levels())
     equal, _ = item_copies([replace(items, inputs=files, labels=np.zeros(len(table), np.int64))])
-    return separated(options, [items], equal, equal, notes, groups=groups[0][items.ids] if groups else None)
+    own_groups = groups[0][items.ids] if groups else None
+    return separated(options, [items], equal, equal, notes, groups=own_groups, image_size=large_size(table, "image"))
