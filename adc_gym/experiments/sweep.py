@@ -26,6 +26,7 @@ from adc_gym.tasks.models import Architecture, ClosedForm
 from adc_gym.tasks.task import AnyTask, Task
 
 _ENCODED_AT_ONCE = 1024
+_VALUES_AT_ONCE = 2**26  # A detector's features are as large as the images.
 _TABLE_WRITES = 25  # In a long sweep.
 _BAR = "{percentage:3.0f}%|{bar}| {n:.1f}/{total} runs [{elapsed}<{remaining}]"
 
@@ -86,7 +87,8 @@ def sweep(
 
 def _encode_test_items(task: Task) -> None:
     """Every run needs them, so a backbone does that once, with all cores. A missing model is reported here too."""
-    for items in np.array_split(np.arange(len(task.test)), len(task.test) // _ENCODED_AT_ONCE + 1):
+    size = min(_ENCODED_AT_ONCE, _VALUES_AT_ONCE // task.test.first_input().numel() + 1)
+    for items in np.array_split(np.arange(len(task.test)), len(task.test) // size + 1):
         task.test.take_inputs(items)
 
 
