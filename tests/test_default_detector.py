@@ -13,7 +13,7 @@ from adc_gym.campaign.store import transaction
 from adc_gym.campaign.training import stored_model
 from adc_gym.core.prediction_log import Predictions
 from adc_gym.data import patches
-from adc_gym.data.boxes.box import CLASS, CROWD, FLAG, PADDING
+from adc_gym.data.boxes.box import CLASS, CROWD, FLAG, PADDING, SCORE
 from adc_gym.data.encoders import as_table
 from adc_gym.envs.settings import configure
 from adc_gym.estimates.current import current_scores
@@ -63,6 +63,20 @@ def test_each_image_is_encoded_once_and_a_saved_model_takes_pixels(folder, encod
     cached = task.encoder.encode(as_table(task.encoder, files[:1], None), "cpu")[np.arange(1)]
     assert np.corrcoef(maps.flatten(), cached.flatten())[0, 1] > 0.95
     assert direct.shape == outputs[:1].shape
+
+
+def test_finding_boxes_in_new_images_does_not_grow_the_cache(folder, encoded, tmp_path, monkeypatch):
+    model = adc_gym.run(adc_gym.task_from_boxes(folder, image_size=64), "equal", budget=4, updates=2).model
+    monkeypatch.setenv("ADC_CACHE_DIR", str(tmp_path / "empty"))
+    monkeypatch.setattr("adc_gym.learners.saved._MAPS_AT_ONCE", 2)
+    files = sorted(folder.glob("images/*/*"))[:3]
+    encoded.clear()
+    scores = [[box["score"] for box in boxes] for boxes in model.boxes(files, 0)]
+    assert sum(encoded) == 3
+    outputs = model.outputs(files)
+    assert sum(encoded) == 6 and all(scores)
+    for own, rows in zip(scores, outputs, strict=True):
+        assert own == pytest.approx(rows[rows[:, CLASS] >= 0, SCORE].tolist(), abs=1e-4)
 
 
 def test_photographs_with_boxes_have_the_limit_on_test_photographs(folder, monkeypatch):

@@ -45,9 +45,11 @@ class FeatureRows:
 
     Args:
         items: What the backbone reads: images or texts, by row.
+        keep: Whether new features are added to the disk cache.
     """
 
-    def __init__(self, backbone: Backbone, items: Any) -> None:
+    def __init__(self, backbone: Backbone, items: Any, *, keep: bool = True) -> None:
+        self._adds_to_cache = keep
         self._backbone = backbone
         self._items = items
         self._cache = FeatureCache(backbone.name, backbone.identity, backbone.stored_as)
@@ -102,11 +104,14 @@ class FeatureRows:
                     features = network.embed(self._items, np.array(wanted), batch_size)
                     unsaved.update(zip([keys[row] for row in wanted], features, strict=True))
                 if time.monotonic() - saved_at > _SAVE_EVERY_SECONDS:
-                    self._keep(self._cache.add(unsaved), owners)
+                    self._save(unsaved, owners)
                     unsaved = {}
                     saved_at = time.monotonic()
                 bar.update(len(batch))
-        self._keep(self._cache.add(unsaved), owners)
+        self._save(unsaved, owners)
+
+    def _save(self, vectors: dict[bytes, np.ndarray], owners: dict[bytes, list[int]]) -> None:
+        self._keep(self._cache.add(vectors) if self._adds_to_cache else vectors, owners)
 
     def _batches(self, network: Network, rows: np.ndarray) -> Iterator[tuple[np.ndarray, int]]:
         """In an order of this process's own, so that workers that need the same rows share the work."""

@@ -69,11 +69,12 @@ class ImageEncoder:
 class PatchEncoder(ImageEncoder):
     """For detection. Gives the maps of `adc_gym.data.patches`, of images stretched to a square."""
 
-    def encode(self, table: Table, device: str | None) -> Rows:
+    def encode(self, table: Table, device: str | None, *, keep: bool = True) -> Rows:
+        """`keep` says whether new maps are added to the feature cache."""
         assert self.backbone is not None
         images = ImageColumn(table, self.column, self.levels)
         images.check_files()
-        return PatchRows(images, self.backbone, self.height, device)
+        return PatchRows(images, self.backbone, self.height, device, keep=keep)
 
 
 @dataclass(frozen=True)

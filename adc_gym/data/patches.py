@@ -83,12 +83,12 @@ def grid_size(image_size: int) -> int:
 
 
 class PatchRows:
-    """Maps by id. Each image is encoded when it is first asked for, and then kept in the feature cache."""
+    """Maps by id. Each image is encoded when it is first asked for, and with `keep` stays in the feature cache."""
 
-    def __init__(self, images: ImageColumn, model: str, image_size: int, device: str | None) -> None:
+    def __init__(self, images: ImageColumn, model: str, image_size: int, device: str | None, *, keep: bool) -> None:
         self.images = images
         self._grid = grid_size(image_size)
-        self._rows = FeatureRows(_PatchBackbone(model, self._grid, device), images)
+        self._rows = FeatureRows(_PatchBackbone(model, self._grid, device), images, keep=keep)
 
     def __getitem__(self, ids: np.ndarray) -> np.ndarray:
         return self._rows[ids].reshape(len(ids), self._grid, self._grid, NUM_CHANNELS).transpose(0, 3, 1, 2)

@@ -34,7 +34,7 @@ from adc_gym.data.images import ImageColumn
 from adc_gym.data.label_sets import MULTI_LABEL, decode_rows
 from adc_gym.data.patches import PatchFeatures, grid_size
 from adc_gym.data.questions import QuestionEncoder
-from adc_gym.data.split import Split
+from adc_gym.data.split import Split, as_tensor
 from adc_gym.data.tables import Table
 from adc_gym.errors import InputError
 from adc_gym.learners.base import Learner, Predictor, Recipe
@@ -59,6 +59,7 @@ FORMAT = 2
 CARD = "model.json"
 WEIGHTS = "model.safetensors"
 _BOX_FIELDS = ("label", "score", "left", "top", "right", "bottom")
+_MAPS_AT_ONCE = 128
 ModelFiles = dict[str, bytes]
 
 
@@ -174,12 +175,25 @@ class TrainedModel:
         images = ImageColumn(table, "image")
         names = self.classes or []
         by_image = []
-        for row, found in enumerate(self.outputs(table).tolist()):
+        for row, found in enumerate(self._detections(table).tolist()):
             kept = [(names[int(code)], score, box) for *box, code, score in found if code >= 0 and score >= least_score]
             scale = np.tile(images.read(row).size, 2) if kept else 1
             values = [(name, score, *np.multiply(box, scale).tolist()) for name, score, box in kept]
             by_image.append([dict(zip(_BOX_FIELDS, each, strict=True)) for each in values])
         return by_image
+
+    def _detections(self, table: Table) -> torch.Tensor:
+        """A deployed detector sees images without end, so their large maps are neither cached nor held all at once."""
+        if not isinstance(self.encoder, PatchEncoder) or not len(table):
+            return self.outputs(table)
+        ImageColumn(table, self.encoder.column).check_files()
+        device = self.predictor.device
+        parts = []
+        for start in range(0, len(table), _MAPS_AT_ONCE):
+            some = table.rows(np.arange(start, min(start + _MAPS_AT_ONCE, len(table))))
+            maps = self.encoder.encode(some, str(device), keep=False)[np.arange(len(some))]
+            parts.append(self.predictor.predict(as_tensor(maps).to(device)).cpu())
+        return torch.cat(parts)
 
     def _image_table(self, data: Any) -> Table:
         if self.kind != "detection" or not isinstance(self.encoder, ColumnEncoder):
