@@ -181,6 +181,18 @@ def test_map_is_estimated_without_test_images(rng):
         assert score.low < true < score.high and score.score == pytest.approx(true, abs=0.06)
 
 
+def test_a_campaign_that_changes_to_a_slow_detector_draws_its_images_unless_a_picker_is_named(folder, tmp_path):
+    campaign = adc_gym.Campaign.init(tmp_path / "c", folder, budget=30, image_size=64, no_labels=True)
+    for changes, expected in [
+        ({"model": "light"}, "random"),
+        ({"model": "dinov2", "picker": "diverse"}, "diverse"),
+        ({"model": "light", "picker": "diverse"}, "diverse"),
+    ]:
+        campaign.set(**changes)
+        with transaction(campaign.folder) as store:
+            assert store.setup.picker == expected
+
+
 def test_a_campaign_that_names_no_detector_keeps_light_until_another_is_set(folder, tmp_path):
     """Campaigns of format 1 have no name for their default."""
     campaign = adc_gym.Campaign.init(tmp_path / "c", folder, budget=30, model="light", image_size=64, updates=1)

@@ -27,8 +27,8 @@ def change_settings(store: Store, changes: Mapping[str, Any], device: str | None
         from adc_gym.campaign.encoding import for_model
 
         new = for_model(new, fetch(store, store.first_items(_SAMPLE_PER_SOURCE)).table, None, device)
-    if new.model == "none" and "picker" not in given and new.picker == "diverse":
-        new = replace(new, picker="random")  # Your own trainer gives no features.
+    if "picker" not in given and new.picker == "diverse" and _rules_out_diverse(old, new):
+        new = replace(new, picker="random")
     configuration.check(new)
     store.setup = new
 
@@ -46,3 +46,9 @@ def change_settings(store: Store, changes: Mapping[str, Any], device: str | None
 
         notes = rehearse(store)
     return outdates_model or outdates_estimates, notes
+
+
+def _rules_out_diverse(old: configuration.Setup, new: configuration.Setup) -> bool:
+    """Your own trainer gives no features, and a detector that reads pixels is too slow for so many candidates."""
+    starts_reading_pixels = new.kind == "detection" and old.encoder.get("backbone") and not new.encoder.get("backbone")
+    return new.model == "none" or bool(starts_reading_pixels)
