@@ -133,7 +133,8 @@ class _PatchNetwork(Network):
     def embed(self, items: ImageColumn, rows: np.ndarray, batch_size: int) -> np.ndarray:
         batch = np.zeros((batch_size, self._side, self._side, 3), np.uint8)
         for index, row in enumerate(rows):
-            batch[index] = items.read(row, self._side).resize((self._side, self._side), Image.Resampling.BILINEAR)
+            image = items.read(row, self._side).resize((self._side, self._side), Image.Resampling.BILINEAR)
+            batch[index] = np.asarray(image)
         maps = self._features(torch.from_numpy(batch).to(self._device).movedim(3, 1))
         return maps[: len(rows)].movedim(1, 3).flatten(1).cpu().numpy()
 
