@@ -13,7 +13,7 @@ from adc_gym.campaign.store import transaction
 from adc_gym.campaign.training import stored_model
 from adc_gym.core.prediction_log import Predictions
 from adc_gym.data import patches
-from adc_gym.data.boxes.box import CLASS, CROWD, FLAG, PADDING
+from adc_gym.data.boxes.box import CLASS, CROWD, FLAG, PADDING, SCORE
 from adc_gym.data.encoders import as_table
 from adc_gym.envs.settings import configure
 from adc_gym.estimates.current import current_scores
@@ -63,6 +63,46 @@ def test_each_image_is_encoded_once_and_a_saved_model_takes_pixels(folder, encod
     cached = task.encoder.encode(as_table(task.encoder, files[:1], None), "cpu")[np.arange(1)]
     assert np.corrcoef(maps.flatten(), cached.flatten())[0, 1] > 0.95
     assert direct.shape == outputs[:1].shape
+
+
+def test_finding_boxes_in_new_images_does_not_grow_the_cache(folder, encoded, tmp_path, monkeypatch):
+    model = adc_gym.run(adc_gym.task_from_boxes(folder, image_size=64), "equal", budget=4, updates=2).model
+    monkeypatch.setenv("ADC_CACHE_DIR", str(tmp_path / "empty"))
+    monkeypatch.setattr("adc_gym.learners.saved._MAPS_AT_ONCE", 2)
+    files = sorted(folder.glob("images/*/*"))[:3]
+    encoded.clear()
+    scores = [[box["score"] for box in boxes] for boxes in model.boxes(files, 0)]
+    assert sum(encoded) == 3
+    outputs = model.outputs(files)
+    assert sum(encoded) == 6 and all(scores)
+    for own, rows in zip(scores, outputs, strict=True):
+        assert own == pytest.approx(rows[rows[:, CLASS] >= 0, SCORE].tolist(), abs=1e-4)
+
+
+def test_photographs_with_boxes_have_the_limit_on_test_photographs(folder, monkeypatch):
+    monkeypatch.setattr("adc_gym.tasks.options._TEST_PHOTOGRAPHS", 2)
+    monkeypatch.setattr("adc_gym.tasks.options._LEAST_TEST_PHOTOGRAPHS", 1)
+    for file in folder.glob("images/*/*"):
+        Image.open(file).resize((80, 80)).save(file)
+    assert len(adc_gym.task_from_boxes(folder).test) == 2
+    assert len(adc_gym.task_from_boxes(folder, test_share=0.2).test) == 4
+
+
+def test_images_of_12_bits_are_as_bright_as_those_of_8(folder, tmp_path):
+    def first_inputs(model):
+        return adc_gym.task_from_boxes(folder, image_size=64, model=model).pool.take_inputs(np.arange(1))
+
+    files = sorted(folder.glob("images/*/*"))
+    for file in files:
+        Image.open(file).convert("L").save(file)
+    expected = {model: first_inputs(model) for model in ("light", None)}
+    for file in files:
+        Image.fromarray((np.array(Image.open(file)) / 255 * 4095).round().astype(np.uint16)).save(file)
+    assert all(first_inputs(model).equal(inputs) for model, inputs in expected.items())
+
+    campaign = adc_gym.Campaign.init(tmp_path / "c", folder, budget=30, model="none", image_size=64)
+    with transaction(campaign.folder) as store:
+        assert store.setup.encoder["levels"] == [0, 4095]
 
 
 @pytest.mark.parametrize("asked", [{"thaw_at": 0.5}, {"augment": "mirror"}, {"protocol": "paper"}])
@@ -139,6 +179,18 @@ def test_map_is_estimated_without_test_images(rng):
     for source, score in enumerate(current_scores(objective, Evidence(120, pool, log), 2)):
         true = objective.score(*simulated(rng, [source] * 500, 8))
         assert score.low < true < score.high and score.score == pytest.approx(true, abs=0.06)
+
+
+def test_a_campaign_that_changes_to_a_slow_detector_draws_its_images_unless_a_picker_is_named(folder, tmp_path):
+    campaign = adc_gym.Campaign.init(tmp_path / "c", folder, budget=30, image_size=64, no_labels=True)
+    for changes, expected in [
+        ({"model": "light"}, "random"),
+        ({"model": "dinov2", "picker": "diverse"}, "diverse"),
+        ({"model": "light", "picker": "diverse"}, "diverse"),
+    ]:
+        campaign.set(**changes)
+        with transaction(campaign.folder) as store:
+            assert store.setup.picker == expected
 
 
 def test_a_campaign_that_names_no_detector_keeps_light_until_another_is_set(folder, tmp_path):

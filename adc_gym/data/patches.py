@@ -83,12 +83,12 @@ def grid_size(image_size: int) -> int:
 
 
 class PatchRows:
-    """Maps by id. Each image is encoded when it is first asked for, and then kept in the feature cache."""
+    """Maps by id. Each image is encoded when it is first asked for, and with `keep` stays in the feature cache."""
 
-    def __init__(self, images: ImageColumn, model: str, image_size: int, device: str | None) -> None:
+    def __init__(self, images: ImageColumn, model: str, image_size: int, device: str | None, *, keep: bool) -> None:
         self.images = images
         self._grid = grid_size(image_size)
-        self._rows = FeatureRows(_PatchBackbone(model, self._grid, device), images)
+        self._rows = FeatureRows(_PatchBackbone(model, self._grid, device), images, keep=keep)
 
     def __getitem__(self, ids: np.ndarray) -> np.ndarray:
         return self._rows[ids].reshape(len(ids), self._grid, self._grid, NUM_CHANNELS).transpose(0, 3, 1, 2)
@@ -133,7 +133,13 @@ class _PatchNetwork(Network):
     def embed(self, items: ImageColumn, rows: np.ndarray, batch_size: int) -> np.ndarray:
         batch = np.zeros((batch_size, self._side, self._side, 3), np.uint8)
         for index, row in enumerate(rows):
-            batch[index] = items.read(row, self._side).resize((self._side, self._side), Image.Resampling.BILINEAR)
+<<<<<<< HEAD
+            resized = items.read(row, self._side).resize((self._side, self._side), Image.Resampling.BILINEAR)
+            batch[index] = np.asarray(resized)
+=======
+            image = items.read(row, self._side).resize((self._side, self._side), Image.Resampling.BILINEAR)
+            batch[index] = np.asarray(image)
+>>>>>>> 2e916ca24ca264d9aae904ff43a8bd96f10168b6
         maps = self._features(torch.from_numpy(batch).to(self._device).movedim(3, 1))
         return maps[: len(rows)].movedim(1, 3).flatten(1).cpu().numpy()
 
