@@ -133,13 +133,8 @@ class _PatchNetwork(Network):
     def embed(self, items: ImageColumn, rows: np.ndarray, batch_size: int) -> np.ndarray:
         batch = np.zeros((batch_size, self._side, self._side, 3), np.uint8)
         for index, row in enumerate(rows):
-<<<<<<< HEAD
             resized = items.read(row, self._side).resize((self._side, self._side), Image.Resampling.BILINEAR)
             batch[index] = np.asarray(resized)
-=======
-            image = items.read(row, self._side).resize((self._side, self._side), Image.Resampling.BILINEAR)
-            batch[index] = np.asarray(image)
->>>>>>> 2e916ca24ca264d9aae904ff43a8bd96f10168b6
         maps = self._features(torch.from_numpy(batch).to(self._device).movedim(3, 1))
         return maps[: len(rows)].movedim(1, 3).flatten(1).cpu().numpy()
 
