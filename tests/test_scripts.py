@@ -118,7 +118,7 @@ def test_the_docs_name_only_scripts_that_exist():
 
 def test_a_command_in_its_own_process_is_measured_or_stops_the_script():
     assert re.fullmatch(USAGE, str(commands.run_adc("--help")))
-    with pytest.raises(SystemExit, match="adc nonsense failed"):
+    with pytest.raises(SystemExit, match="adc_gym nonsense failed"):
         commands.run_adc("nonsense")
 
 
