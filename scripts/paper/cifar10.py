@@ -2,7 +2,7 @@
 
 Every run has the same model and its final model the same number of updates. The model has dropout, which BALD
 and DBAL need, and no batch norm, which the paper's one-class batches would defeat. The pool methods and the
-paper's agents share its optimiser; `equal` and `default` have our update rule.
+paper's agents share its optimiser; `equal` and `optimistic` have our update rule.
 """
 
 from dataclasses import replace
