@@ -43,10 +43,14 @@ def test_a_run_and_its_model_of_format_1():
     assert load_model(FIXTURES / "run-format-1").predict(rows).tolist() == ["bus", "car"]
 
 
+def saved_weights(format):
+    return json.loads((FIXTURES / f"weights-format-{format}.json").read_text())
+
+
 @pytest.mark.parametrize(
-    "saved", json.loads((FIXTURES / "weights-format-1.json").read_text()), ids=["cnn", "table", "light"]
+    "saved", saved_weights(1) + saved_weights(2), ids=lambda saved: saved["architecture"]["builder"]
 )
-def test_the_built_in_networks_still_take_weights_of_format_1(saved):
+def test_the_built_in_networks_still_take_the_weights_of_each_format(saved):
     state = Architecture(**saved["architecture"])(pretrained=False).state_dict()
     assert {name: list(each.shape) for name, each in state.items() if "backbone" not in name} == saved["shapes"]
 
