@@ -15,7 +15,7 @@ from adc_gym import Campaign, InputError, task_from_boxes
 from adc_gym.data.boxes.box import CROWD, ORDINARY, Box
 from adc_gym.data.boxes.export import LabelledImage, export_boxes
 from adc_gym.data.boxes.folder import read_boxes
-from adc_gym.data.boxes.sources import image_sources
+from adc_gym.data.boxes.sources import image_groups, image_sources
 from adc_gym.data.encoders import square_images
 from adc_gym.data.images import upright_size
 
@@ -383,3 +383,11 @@ def test_groups_from_the_source_table_and_mistakes_in_naming_them(tmp_path):
     ]:
         with pytest.raises(InputError, match=message):
             task_from_boxes(tmp_path, **options)
+
+
+def test_two_spellings_in_a_source_table_are_one_source_and_one_group():
+    paths = ["1.jpg", "2.jpg", "3.jpg", "4.jpg"]
+    typed = ["gate a", "gate a", "Gate\N{NO-BREAK SPACE}A", "gate b"]
+    table = pd.DataFrame({"image": paths, "source": typed, "video": typed})
+    assert image_sources(paths, None, table) == ["gate a", "gate a", "gate a", "gate b"]
+    assert image_groups(paths, None, "video", None, table) == ["gate a", "gate a", "gate a", "gate b"]

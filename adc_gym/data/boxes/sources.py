@@ -1,6 +1,7 @@
 """The source and the group of each image, from its folder, its name or a table."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from posixpath import basename, splitext
@@ -9,6 +10,7 @@ import pandas as pd
 
 from adc_gym.data.boxes.files import key, split_named
 from adc_gym.data.cells import to_text
+from adc_gym.data.spelling import usual_spellings
 from adc_gym.data.table_files import read_table
 from adc_gym.data.tables import Table, listed
 from adc_gym.errors import InputError
@@ -107,7 +109,8 @@ def _looked_up(names: Sequence[str], data: str | Path | pd.DataFrame, column: st
     missing = [name for name, value in found.items() if not value]
     if missing:
         raise InputError(f"{table.name} gives no {column} for {listed(missing, 3)}")
-    return [found[name] for name in names]
+    usual = usual_spellings(Counter(found.values()))
+    return [usual[found[name]] for name in names]
 
 
 def _value_of(name: str, values: dict[tuple[str, ...], str]) -> str:
