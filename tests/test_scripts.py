@@ -27,10 +27,10 @@ from adc_gym.agents.ppo import Ppo
 from adc_gym.cli.main import main as adc_main
 from adc_gym.data.boxes.box import Box
 from adc_gym.names import builtin_names, resolve
-from scripts.shared.box_sets import scene_of
 
 ROOT = Path(__file__).parents[1]
 sys.path.append(str(ROOT))  # scripts/ is not installed.
+box_sets = import_module("scripts.shared.box_sets")
 commands = import_module("scripts.shared.commands")
 
 MODULES = {".".join(path.relative_to(ROOT).with_suffix("").parts): path for path in ROOT.glob("scripts/**/*.py")}
@@ -181,7 +181,7 @@ def test_benchmarks_detection(run, untrained_timm):
 
 def test_a_scene_is_the_kind_whose_objects_cover_most():
     person, dog, cup = (Box(name, 0, 0, side, side) for name, side in [("person", 1), ("dog", 0.4), ("cup", 0.3)])
-    assert [scene_of(boxes) for boxes in ([person, dog, cup], [dog, cup, cup], [person])] == [
+    assert [box_sets.scene_of(boxes) for boxes in ([person, dog, cup], [dog, cup, cup], [person])] == [
         "animals",
         "indoor",
         "street",
