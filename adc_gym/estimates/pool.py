@@ -81,6 +81,7 @@ class PoolEstimator(Estimator):
 
     STATE = ("_latest", "_num_learnt")
     reads_log = True
+    _growth_between_estimates = _GROWTH_BETWEEN_ESTIMATES
 
     def __init__(self, pool: PoolView, rng: np.random.Generator) -> None:
         assert pool.sources is not None
@@ -91,16 +92,21 @@ class PoolEstimator(Estimator):
         self._num_learnt = 0
 
     def estimate(self, learner: Learner, evidence: FreshEvidence) -> Estimate:
-        if learner.num_learnt >= _GROWTH_BETWEEN_ESTIMATES * self._num_learnt:
+        if learner.num_learnt >= self._growth_between_estimates * self._num_learnt:
             self._num_learnt = learner.num_learnt
-            outputs = candidates_of(learner, self._pool.take_inputs, self._items).outputs().cpu()
-            bought = learner.collection.labels.cpu()
-            self._latest = pool_estimate(learner.objective, evidence, outputs, self._sources, bought)
+            self._latest = self._look(learner, evidence)
         return self._latest
+
+    def _look(self, learner: Learner, evidence: FreshEvidence) -> Estimate:
+        outputs = candidates_of(learner, self._pool.take_inputs, self._items).outputs().cpu()
+        bought = learner.collection.labels.cpu()
+        return pool_estimate(learner.objective, evidence, outputs, self._sources, bought)
 
 
 class DetectionEstimator(PoolEstimator):
     """The estimator `pool` for boxes. A detector is slow to look, so it looks less often and at fewer images."""
+
+    _growth_between_estimates = _GROWTH_BETWEEN_DETECTIONS
 
     def __init__(self, pool: PoolView, rng: np.random.Generator) -> None:
         super().__init__(pool, rng)
@@ -108,13 +114,7 @@ class DetectionEstimator(PoolEstimator):
         self._items = shuffle_by_source(pool.sources, rng)
         self._sources = pool.sources[self._items]
 
-    def estimate(self, learner: Learner, evidence: FreshEvidence) -> Estimate:
-        if learner.num_learnt >= _GROWTH_BETWEEN_DETECTIONS * self._num_learnt:
-            self._num_learnt = learner.num_learnt
-            self._latest = self._shortfalls(learner, evidence)
-        return self._latest
-
-    def _shortfalls(self, learner: Learner, evidence: FreshEvidence) -> Estimate:
+    def _look(self, learner: Learner, evidence: FreshEvidence) -> Estimate:
         """A source without a labelled object counts as average."""
         counts = learner.collection.index.counts
         is_learnt = np.isin(self._pool.ids[self._items], learner.collection.ids)

@@ -126,15 +126,24 @@ def cell_centres(maps: Tensor) -> Tensor:
     return torch.cartesian_prod(ys, xs).flip(1)
 
 
+def by_cell(maps: Tensor) -> Tensor:
+    """Shape (n, cells, channels), in the order of `cell_centres`."""
+    return maps.movedim(1, 3).flatten(1, 2)
+
+
 def class_index(labels: Tensor) -> Tensor:
     """Classes as indices of shape (..., 1), with 0 for padding."""
     return labels[..., CLASS, None].long().clamp(min=0)
 
 
+def highest_scores(scores: Tensor, most: int) -> tuple[Tensor, Tensor, Tensor]:
+    """The highest of `scores`, which have the shape (..., boxes, classes), and the box and the class of each."""
+    num_boxes, num_classes = scores.shape[-2:]
+    highest, index = scores.flatten(-2).topk(min(most, num_boxes * num_classes))
+    return highest, index // num_classes, index % num_classes
+
+
 def surest_pairs(boxes: Tensor, scores: Tensor, most: int) -> Tensor:
     """The pairs of a box and a class with the highest `scores`, which have the shape (n, boxes, classes)."""
-    _, num_boxes, num_classes = scores.shape
-    highest, index = scores.flatten(1).topk(min(most, num_boxes * num_classes))
-    classes = index % num_classes
-    box_index = index // num_classes
+    highest, box_index, classes = highest_scores(scores, most)
     return torch.cat([boxes.take_along_dim(box_index[..., None], 1), classes[..., None], highest[..., None]], 2)

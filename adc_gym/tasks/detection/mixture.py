@@ -15,6 +15,7 @@ from torchvision.models.detection._utils import BoxCoder, SSDMatcher
 from torchvision.ops import batched_nms
 
 from adc_gym.data.boxes.box import CLASS, CORNERS, NUM_COLUMNS, PADDING
+from adc_gym.tasks.detection.cells import highest_scores
 from adc_gym.tasks.detection.detector import MOST_DETECTIONS, Detector, padded
 from adc_gym.tasks.detection.scores import learnt, overlap
 
@@ -160,9 +161,7 @@ def _sum_by_image(losses: Tensor, chosen: Tensor) -> Tensor:
 def _detect(of_offsets: Mixture, of_classes: Mixture, anchors: Tensor) -> tuple[Tensor, Tensor]:
     """For one image, surest first."""
     all_scores = of_classes.mean().softmax(1)[:, BACKGROUND + 1 :]
-    scores, index = all_scores.flatten().topk(min(_MOST_CANDIDATES, all_scores.numel()))
-    anchor_index = index // all_scores.shape[1]
-    classes = index % all_scores.shape[1]
+    scores, anchor_index, classes = highest_scores(all_scores, _MOST_CANDIDATES)
     boxes = _BOX_CODER.decode_single(of_offsets.take(anchor_index).mean(), anchors[anchor_index])
     likely = ((scores > _LEAST_SCORE) & boxes.isfinite().all(1)).nonzero()[:, 0]
     kept = likely[batched_nms(boxes[likely], scores[likely], classes[likely], _NMS_OVERLAP)[:MOST_DETECTIONS]]

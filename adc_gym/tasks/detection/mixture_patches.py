@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from torchvision.ops import box_convert
 
 from adc_gym.data.patches import NUM_SEMANTIC
-from adc_gym.tasks.detection.cells import cell_centres
+from adc_gym.tasks.detection.cells import by_cell, cell_centres
 from adc_gym.tasks.detection.mixture import NUM_COMPONENTS, Mixture, MixtureDetector, mixtures, num_outputs
 from adc_gym.tasks.detection.patch_head import PatchDetector, Pyramid, to_features
 
@@ -37,12 +37,12 @@ class MixturePatches(MixtureDetector):
         coarse, middle, fine = self.pyramid(features)
         maps = [torch.cat([middle, F.pixel_unshuffle(fine, 2)], 1), coarse]
         maps += [F.adaptive_avg_pool2d(coarse, grid) for grid in _COARSE_GRIDS]
-        outputs = torch.cat([head(_by_cell(each)) for head, each in zip(self.heads, maps, strict=True)], 1)
+        outputs = torch.cat([head(by_cell(each)) for head, each in zip(self.heads, maps, strict=True)], 1)
         of_offsets, of_background = mixtures(outputs.view(len(images), -1, num_outputs(num_classes=0)), num_classes=0)
 
         # The anchors of a cell share their class logits, apart from the background's.
         patch_names = self.namer(features[:, :NUM_SEMANTIC].movedim(1, 3)).movedim(3, 1)
-        names = torch.cat([_by_cell(F.adaptive_avg_pool2d(patch_names, each.shape[3])) for each in maps], 1)
+        names = torch.cat([by_cell(F.adaptive_avg_pool2d(patch_names, each.shape[3])) for each in maps], 1)
         means, variance_logits = names.float().unflatten(2, (2, NUM_COMPONENTS, -1)).unbind(2)
         of_classes = Mixture(
             of_background.weight_logits,
@@ -51,11 +51,6 @@ class MixturePatches(MixtureDetector):
         )
         anchors = torch.cat([_anchors(each, scale) for each, scale in zip(maps, _SCALES, strict=True)])
         return of_offsets, of_classes, anchors
-
-
-def _by_cell(maps: Tensor) -> Tensor:
-    """Shape (n, cells, channels)."""
-    return maps.movedim(1, 3).flatten(1, 2)
 
 
 def _anchors(maps: Tensor, scale: float) -> Tensor:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from adc_gym.data.boxes.box import BOTTOM_RIGHT, CLASS, CORNERS, SCORE, TOP_LEFT
 from adc_gym.data.patches import NUM_CHANNELS, NUM_COARSE, NUM_FINE, NUM_SEMANTIC, STEPS_PER_UNIT
-from adc_gym.tasks.detection.cells import NUM_SIDES, Cells, block, cell_centres, class_index, surest_pairs
+from adc_gym.tasks.detection.cells import NUM_SIDES, Cells, block, by_cell, cell_centres, class_index, surest_pairs
 from adc_gym.tasks.detection.detector import MOST_DETECTIONS, Detector, padded
 from adc_gym.tasks.detection.scores import learnt, trimmed
 
@@ -119,5 +119,5 @@ class PatchDetector(Detector):
         distances = (positions - centres[..., None]) / spreads[..., None]
         across, down = (-distances.square() / 2).softmax(3).unbind(2)
         windows = (down[..., None] * across[..., None, :]).flatten(2)
-        means = windows @ features.permute(0, 2, 3, 1).flatten(1, 2)
+        means = windows @ by_cell(features)
         return self.namer(F.layer_norm(means[..., :NUM_SEMANTIC], (NUM_SEMANTIC,))).float()
