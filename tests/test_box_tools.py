@@ -16,7 +16,7 @@ from adc_gym.data.boxes.box import CROWD, ORDINARY, Box
 from adc_gym.data.boxes.export import LabelledImage, export_boxes
 from adc_gym.data.boxes.folder import read_boxes
 from adc_gym.data.boxes.sources import image_groups, image_sources
-from adc_gym.data.encoders import square_images
+from adc_gym.data.image_encoders import square_images
 from adc_gym.data.images import upright_size
 
 SPLIT_FOLDERS = "train: images/fit\nval: images/check\n"

@@ -22,12 +22,15 @@ from adc_gym import InputError
 from adc_gym.data import backbones, feature_rows
 from adc_gym.data.class_names import readable_names
 from adc_gym.data.default_backbones import PHOTOGRAPHS_ON_CPU, PHOTOGRAPHS_ON_GPU, default_backbone
-from adc_gym.data.encoders import ImageEncoder, Layout, TableEncoder, encoder_from_json, encoder_to_json, fit_encoder
+from adc_gym.data.encoders import encoder_from_json, encoder_to_json, fit_encoder
 from adc_gym.data.feature_cache import FeatureCache, FeatureCacheWarning
 from adc_gym.data.image_backbones import ImageBackbone
+from adc_gym.data.image_encoders import ImageEncoder
 from adc_gym.data.image_networks import PROMPTS
 from adc_gym.data.language import is_english
+from adc_gym.data.layout import Layout
 from adc_gym.data.locations import cache_root
+from adc_gym.data.table_encoder import TableEncoder
 from adc_gym.data.tables import Table
 from adc_gym.data.text_backbones import TextBackbone
 

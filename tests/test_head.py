@@ -13,7 +13,7 @@ from sklearn.svm import LinearSVC
 
 import adc_gym
 from adc_gym import InputError, task_from_arrays
-from adc_gym.data.encoders import Layout
+from adc_gym.data.layout import Layout
 from adc_gym.data.tokens import CharacterTokens
 from adc_gym.learners.head import covariances, ridge
 from adc_gym.learners.head.calibration import floored

@@ -10,7 +10,8 @@ from PIL import Image
 
 import adc_gym
 from adc_gym import InputError, task_from_arrays, task_from_table
-from adc_gym.data.encoders import ImageEncoder, as_table
+from adc_gym.data.encoders import as_table
+from adc_gym.data.image_encoders import ImageEncoder
 from adc_gym.data.images import ImageColumn
 from adc_gym.tasks import options
 

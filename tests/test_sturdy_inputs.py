@@ -12,8 +12,9 @@ from PIL import Image
 import adc_gym
 from adc_gym import Campaign, InputError, task_from_arrays, task_from_table
 from adc_gym.cli.main import main
-from adc_gym.data.encoders import Layout, encoder_from_json
+from adc_gym.data.encoders import encoder_from_json
 from adc_gym.data.images import list_images
+from adc_gym.data.layout import Layout
 from adc_gym.data.table_files import read_table
 
 X = np.random.default_rng(0).normal(size=(1000, 3))

@@ -8,18 +8,12 @@ import numpy as np
 from adc_gym.campaign.configuration import UNDECIDED, Setup
 from adc_gym.campaign.io.read_pool import Pool
 from adc_gym.data.default_backbones import default_backbone, with_backbone
-from adc_gym.data.encoders import (
-    MAX_CATEGORIES,
-    TableEncoder,
-    encoder_from_json,
-    encoder_to_json,
-    fit_encoder,
-    shrinking,
-    square_images,
-    typical_size,
-)
+from adc_gym.data.encoders import encoder_from_json, encoder_to_json, fit_encoder
+from adc_gym.data.image_encoders import shrinking, square_images
+from adc_gym.data.images import typical_size
 from adc_gym.data.roles import is_perceptual
 from adc_gym.data.spelling import find_values
+from adc_gym.data.table_encoder import MAX_CATEGORIES, TableEncoder
 from adc_gym.data.tables import Table
 from adc_gym.errors import InputError
 from adc_gym.learners.training import SAMPLING_PICKERS

@@ -6,8 +6,8 @@ import numpy as np
 
 from adc_gym.core.source_index import is_probe
 from adc_gym.core.state import Stateful
-from adc_gym.data.encoders import TableEncoder
 from adc_gym.data.split import shuffle_by_source
+from adc_gym.data.table_encoder import TableEncoder
 
 _CANDIDATES_PER_PICK = 32
 _CANDIDATES_PER_PICK_AHEAD = 16  # Picks that are made together share their candidates.

@@ -8,9 +8,10 @@ from torch import Tensor
 
 from adc_gym.data.array_images import are_pixels, is_image
 from adc_gym.data.backbones import ENGLISH_MINILM, MULTILINGUAL_MINILM, SIGLIP
-from adc_gym.data.encoders import ImageEncoder, TableEncoder, joined_text
+from adc_gym.data.image_encoders import ImageEncoder
 from adc_gym.data.images import LARGEST_SMALL_SIDE, image_column, is_photograph_size, large_size
 from adc_gym.data.language import is_english
+from adc_gym.data.table_encoder import TableEncoder, joined_text
 from adc_gym.data.tables import Table
 from adc_gym.errors import require_count
 from adc_gym.hardware import device_name, is_cpu

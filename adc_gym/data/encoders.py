@@ -11,37 +11,14 @@ from typing import Any, get_args
 import numpy as np
 import pandas as pd
 
-from adc_gym.data.image_encoders import ArrayEncoder, ImageEncoder, PatchEncoder, Pixels, shrinking, square_images
-from adc_gym.data.images import image_column, is_image_cell, is_image_folder, list_images, typical_size
-from adc_gym.data.layout import Layout
+from adc_gym.data.image_encoders import ArrayEncoder, ImageEncoder, PatchEncoder
+from adc_gym.data.images import image_column, is_image_cell, is_image_folder, list_images
 from adc_gym.data.questions import QuestionEncoder
 from adc_gym.data.scaling import ScalingEncoder
-from adc_gym.data.table_encoder import MAX_CATEGORIES, TableEncoder, joined_text
+from adc_gym.data.table_encoder import TableEncoder
 from adc_gym.data.table_files import read_table
 from adc_gym.data.tables import Table
-from adc_gym.data.tokens import NUM_BUCKETS
 from adc_gym.errors import require_count
-
-__all__ = [
-    "MAX_CATEGORIES",
-    "NUM_BUCKETS",
-    "ArrayEncoder",
-    "ColumnEncoder",
-    "Encoder",
-    "ImageEncoder",
-    "Layout",
-    "PatchEncoder",
-    "Pixels",
-    "TableEncoder",
-    "as_table",
-    "encoder_from_json",
-    "encoder_to_json",
-    "fit_encoder",
-    "joined_text",
-    "shrinking",
-    "square_images",
-    "typical_size",
-]
 
 ColumnEncoder = ImageEncoder | PatchEncoder | TableEncoder | QuestionEncoder
 Encoder = ColumnEncoder | ArrayEncoder | ScalingEncoder

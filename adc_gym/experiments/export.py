@@ -6,7 +6,7 @@ import pandas as pd
 
 from adc_gym.data.boxes.box import BoxRows
 from adc_gym.data.boxes.export import LabelledImage, export_boxes
-from adc_gym.data.encoders import Pixels
+from adc_gym.data.image_encoders import Pixels
 from adc_gym.data.patches import PatchRows
 from adc_gym.data.split import Split
 from adc_gym.errors import InputError

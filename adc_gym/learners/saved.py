@@ -20,16 +20,9 @@ from adc_gym.core.state import Unstorable
 from adc_gym.core.storage import from_bytes, to_bytes
 from adc_gym.data.arrays import InputForm
 from adc_gym.data.datasets import read_inputs
-from adc_gym.data.encoders import (
-    ArrayEncoder,
-    ColumnEncoder,
-    ImageEncoder,
-    PatchEncoder,
-    as_table,
-    encoder_from_json,
-    encoder_to_json,
-)
+from adc_gym.data.encoders import ColumnEncoder, as_table, encoder_from_json, encoder_to_json
 from adc_gym.data.image_backbones import ImageBackbone
+from adc_gym.data.image_encoders import ArrayEncoder, ImageEncoder, PatchEncoder
 from adc_gym.data.images import ImageColumn
 from adc_gym.data.label_sets import MULTI_LABEL, decode_rows
 from adc_gym.data.patches import PatchFeatures, grid_size

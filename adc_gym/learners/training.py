@@ -8,7 +8,7 @@ import torch
 
 from adc_gym.core.pool_view import PoolView
 from adc_gym.core.schedule import Pace
-from adc_gym.data.encoders import PatchEncoder
+from adc_gym.data.image_encoders import PatchEncoder
 from adc_gym.data.split import Split
 from adc_gym.errors import InputError, require_choice, require_count
 from adc_gym.learners.base import Recipe

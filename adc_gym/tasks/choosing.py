@@ -11,8 +11,10 @@ import torch
 from torch import nn
 
 from adc_gym.data.array_images import MOST_CHANNELS
-from adc_gym.data.encoders import NUM_BUCKETS, Encoder, TableEncoder
+from adc_gym.data.encoders import Encoder
 from adc_gym.data.split import Split
+from adc_gym.data.table_encoder import TableEncoder
+from adc_gym.data.tokens import NUM_BUCKETS
 from adc_gym.errors import InputError
 from adc_gym.names import import_attribute
 from adc_gym.tasks.models import IMAGE_MODELS, Architecture, ClosedForm, OwnEstimator, OwnLearner, OwnModel, image_model

@@ -15,8 +15,8 @@ from adc_gym.data.arrays import InputForm, SparseRows, num_items
 from adc_gym.data.cells import to_codes, to_known_codes
 from adc_gym.data.columns import column_kinds, sampled_rows
 from adc_gym.data.default_backbones import photograph_backbone
-from adc_gym.data.encoders import ArrayEncoder
 from adc_gym.data.giveaways import without_restatements
+from adc_gym.data.image_encoders import ArrayEncoder
 from adc_gym.data.label_sets import MULTI_LABEL, decode_rows
 from adc_gym.data.split import Split
 from adc_gym.data.tables import MAX_COLUMNS, Table, listed

@@ -12,14 +12,16 @@ from adc_gym.data.cells import to_codes, to_text
 from adc_gym.data.columns import KINDS, column_kinds, sampled_rows
 from adc_gym.data.copies import only_where, table_copies
 from adc_gym.data.default_backbones import default_backbone, with_backbone
-from adc_gym.data.encoders import ImageEncoder, TableEncoder, fit_encoder
+from adc_gym.data.encoders import fit_encoder
 from adc_gym.data.folders import read_folder, read_metadata
 from adc_gym.data.giveaways import without_restatements
+from adc_gym.data.image_encoders import ImageEncoder
 from adc_gym.data.images import ImageColumn, image_column, is_image_folder, large_size, typical_size
 from adc_gym.data.item_copies import item_copies
 from adc_gym.data.label_values import IF_IT_IS_A_LABEL, marked_unlabelled, naming_guesses
 from adc_gym.data.roles import Roles, is_perceptual, joined_column, sources_of, targets_of
 from adc_gym.data.split import Split
+from adc_gym.data.table_encoder import TableEncoder
 from adc_gym.data.tables import Data, Table, listed
 from adc_gym.data.totals import without_totals
 from adc_gym.errors import InputError

@@ -10,7 +10,8 @@ import pandas as pd
 from torch import nn
 
 from adc_gym.data.arrays import InputForm
-from adc_gym.data.encoders import Encoder, shrinking
+from adc_gym.data.encoders import Encoder
+from adc_gym.data.image_encoders import shrinking
 from adc_gym.data.split import Rows, Split
 from adc_gym.data.tables import listed
 from adc_gym.errors import InputError

@@ -9,12 +9,14 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from adc_gym.data.encoders import ArrayEncoder, ImageEncoder, TableEncoder, as_table
+from adc_gym.data.encoders import as_table
 from adc_gym.data.image_backbones import ImageBackbone
+from adc_gym.data.image_encoders import ArrayEncoder, ImageEncoder
 from adc_gym.data.image_networks import Resizing
 from adc_gym.data.images import ImageColumn
 from adc_gym.data.scaling import ScalingEncoder
 from adc_gym.data.split import as_tensor
+from adc_gym.data.table_encoder import TableEncoder
 from adc_gym.errors import InputError
 from adc_gym.learners.deploy import rows
 from adc_gym.learners.deploy.pixels import BackboneFeatures, Resize

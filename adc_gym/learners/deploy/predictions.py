@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 
 from adc_gym.data.cells import to_numbers
-from adc_gym.data.encoders import ArrayEncoder, ColumnEncoder, ImageEncoder, as_table
+from adc_gym.data.encoders import ColumnEncoder, as_table
+from adc_gym.data.image_encoders import ArrayEncoder, ImageEncoder
 from adc_gym.data.images import ImageColumn, is_image_cell, is_image_folder, list_images
 from adc_gym.data.parsing import parsing
 from adc_gym.data.table_files import read_table

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from adc_gym.data.cells import to_days, to_known_codes, to_numbers
-from adc_gym.data.encoders import TableEncoder
 from adc_gym.data.scaling import LARGEST_SCORE
+from adc_gym.data.table_encoder import TableEncoder
 from adc_gym.data.tables import Table
 from adc_gym.data.vectors import to_vectors
 

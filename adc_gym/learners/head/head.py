@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from adc_gym.data.encoders import Layout
+from adc_gym.data.layout import Layout
 from adc_gym.learners.head.chunks import chunks
 from adc_gym.learners.head.classifier import Classifier, Pool, fit_classifier
 from adc_gym.learners.head.ensemble import Ensemble

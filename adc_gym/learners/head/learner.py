@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from adc_gym.core.devices import CPU, bfloat16_is_faster
-from adc_gym.data.encoders import Layout, TableEncoder
+from adc_gym.data.layout import Layout
+from adc_gym.data.table_encoder import TableEncoder
 from adc_gym.learners.head.head import PREDICTION_CHUNK_SIZE, Head
 from adc_gym.learners.head.label_sets import fit_link, linked_logits
 from adc_gym.learners.head.products import scatter_matrix

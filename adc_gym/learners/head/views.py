@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from adc_gym.data.encoders import Layout
+from adc_gym.data.layout import Layout
 from adc_gym.learners.head.neighbours import NeighbourGraph
 from adc_gym.learners.head.sources import SourceClassifier
 from adc_gym.learners.head.tables import QuantileTransform

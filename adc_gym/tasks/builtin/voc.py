@@ -8,7 +8,7 @@ import numpy as np
 
 from adc_gym.data.boxes.box import Box, BoxRows
 from adc_gym.data.boxes.folder import labelled_rows, read_boxes
-from adc_gym.data.encoders import square_images
+from adc_gym.data.image_encoders import square_images
 from adc_gym.data.locations import data_root
 from adc_gym.data.split import Split
 from adc_gym.data.tables import listed

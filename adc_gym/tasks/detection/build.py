@@ -12,7 +12,7 @@ from adc_gym.data.boxes.box import Box, BoxRows
 from adc_gym.data.boxes.folder import Annotated, labelled_rows, read_boxes
 from adc_gym.data.boxes.sources import image_groups, image_sources
 from adc_gym.data.cells import to_codes
-from adc_gym.data.encoders import ImageEncoder, PatchEncoder, square_images
+from adc_gym.data.image_encoders import ImageEncoder, PatchEncoder, square_images
 from adc_gym.data.patches import DINOV2
 from adc_gym.data.split import Split
 from adc_gym.data.tables import Table, listed
