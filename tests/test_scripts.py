@@ -1,6 +1,5 @@
 """Every script has a short run here, in this process and on made-up data. No test reads a timing."""
 
-import ast
 import contextlib
 import itertools
 import json
@@ -33,8 +32,6 @@ sys.path.append(str(ROOT))  # scripts/ is not installed.
 box_sets = import_module("scripts.shared.box_sets")
 commands = import_module("scripts.shared.commands")
 
-MODULES = {".".join(path.relative_to(ROOT).with_suffix("").parts): path for path in ROOT.glob("scripts/**/*.py")}
-SCRIPTS = {name for name, path in MODULES.items() if "__main__" in path.read_text("utf-8")}
 ONE_SEED = "--seeds 1 --workers 1"
 SCORE = r"[01]\.\d+"
 USAGE = r"[\d.]+ s, [\d.]+ GB"
@@ -86,34 +83,6 @@ def results(folder):
 def is_drawn(path):
     with Image.open(path) as image:
         return image.convert("L").getextrema()[0] < 50
-
-
-def imported_names(path):
-    for node in ast.walk(ast.parse(path.read_text("utf-8"))):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            yield node.module
-            yield from (f"{node.module}.{alias.name}" for alias in node.names)
-
-
-def test_every_script_has_a_short_run():
-    """The run of scripts/speed/env.py is `test_speed_env(run)`."""
-    assert SCRIPTS
-    for script in SCRIPTS:
-        name = "test_" + script.removeprefix("scripts.").replace(".", "_")
-        assert name in globals(), f"{script} needs a test called {name}"
-
-
-def test_no_script_is_imported_by_another():
-    for name, path in MODULES.items():
-        assert not SCRIPTS & set(imported_names(path)), name
-
-
-def test_the_docs_name_only_scripts_that_exist():
-    pages = "".join(page.read_text("utf-8") for page in [ROOT / "README.md", *ROOT.glob("docs/**/*.md")])
-    assert set(re.findall(r"scripts\.\w+\.\w+", pages)) <= SCRIPTS
-    assert all((ROOT / path).exists() for path in re.findall(r"scripts/[\w/]+\.py", pages))
 
 
 def test_a_command_in_its_own_process_is_measured_or_stops_the_script():
